@@ -1,0 +1,187 @@
+use std::fmt;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+
+use serde::Serialize;
+use tracing::Instrument;
+
+use super::{Access, Holding, Returns, Site, body};
+use crate::CacheManager;
+use crate::key::{KeyBuffer, KeyRef, Labels};
+use crate::load::{Chore, Load, Lookup, Outcome, Step, Verdict, Want};
+use crate::manager::{Binding, Scope};
+use crate::stats::Event;
+
+/// What the compiler found out about a function that returns `R`.
+#[derive(Debug)]
+pub struct Call<R, V, H> {
+    /// How `R` holds the value.
+    pub returns: Returns<R, V>,
+    /// How the value is cached.
+    pub access: Access<V>,
+    /// How much of `R` can be held across an await.
+    pub holding: Holding<R, H>,
+}
+
+/// A call that the in-process tier did not answer.
+pub struct Miss(pub(crate) Option<Box<Load>>);
+
+impl Miss {
+    /// A call that runs its body and leaves the cache alone.
+    pub const UNCACHED: Self = Self(None);
+
+    /// Answers at once if it can. This is the whole of an in-process hit.
+    #[inline]
+    pub(crate) fn begin<K: Serialize + ?Sized, V>(
+        binding: &Arc<Binding>,
+        want: Want,
+        access: Access<V>,
+        key: &K,
+        labels: &Labels,
+    ) -> ControlFlow<Option<V>, Result<Self, crate::KeyError>> {
+        if !binding.policy.enabled {
+            return Continue(Ok(Self::UNCACHED));
+        }
+        let mut buffer = KeyBuffer::new();
+        let key = match KeyRef::encode(key, &mut buffer) {
+            Ok(key) => key,
+            Err(cause) => {
+                binding.namespace.note_once(Event::Uncacheable, &cause);
+                return Continue(Err(cause));
+            }
+        };
+        match binding.lookup(key, labels.as_slice(), want, access.copy) {
+            Lookup::Hit(value) => Break(value),
+            Lookup::Pass(chore) => Continue(Ok(Self::new(binding, want, key, labels, chore))),
+        }
+    }
+
+    #[inline(never)]
+    fn new(
+        binding: &Arc<Binding>,
+        want: Want,
+        key: KeyRef<'_>,
+        labels: &Labels,
+        chore: Option<(u64, Chore)>,
+    ) -> Self {
+        let mut load = Load::new(binding.clone(), want);
+        load.add(key.to_key(), labels.clone(), chore);
+        Self(Some(load))
+    }
+}
+
+impl<R, V, H> Call<R, V, H> {
+    /// Answers from the in-process tier if it can.
+    #[inline]
+    pub fn begin<K: Serialize + ?Sized>(
+        self,
+        site: &Site,
+        manager: Option<&CacheManager>,
+        key: &K,
+        labels: &Labels,
+    ) -> ControlFlow<R, Miss> {
+        Scope::with_manager(manager, |manager, may_read| {
+            if !may_read {
+                return Continue(Miss::UNCACHED);
+            }
+            self.begin_in(
+                site.bind(manager, self.access.type_id, self.access.value_type),
+                key,
+                labels,
+            )
+        })
+    }
+
+    #[inline]
+    pub(crate) fn begin_in<K: Serialize + ?Sized>(
+        self,
+        binding: &Arc<Binding>,
+        key: &K,
+        labels: &Labels,
+    ) -> ControlFlow<R, Miss> {
+        Miss::begin(binding, self.returns.want, self.access, key, labels)
+            .map_break(self.returns.join)
+            .map_continue(|miss| miss.unwrap_or(Miss::UNCACHED))
+    }
+
+    /// Takes the call the rest of the way. The body is a closure so that its future exists once.
+    pub async fn run<F: Future<Output = R>>(
+        self,
+        miss: Miss,
+        body: impl FnOnce() -> F,
+        judge: impl FnOnce(&V) -> Verdict,
+    ) -> R {
+        let Some(mut load) = miss.0 else { return body().await };
+        if load.advance().await == Step::RunBody {
+            let share = self.access.share;
+            let outcome = |value| Ok([outcome(value, share, judge)]);
+            if let Some(failed) =
+                body::run(&mut load, (self.returns, self.holding), body, outcome).await
+            {
+                return failed;
+            }
+        }
+        self.answer(&mut load)
+    }
+
+    /// Like [`Call::run`], but an early refresh goes on in a spawned task.
+    ///
+    /// `own` copies the arguments, and is called only if the body may have to run.
+    pub async fn run_detachable<B, J, F>(self, mut miss: Miss, own: impl FnOnce() -> (B, J)) -> R
+    where
+        B: FnOnce() -> F + Send + 'static,
+        J: FnOnce(&V) -> Verdict + Send + 'static,
+        F: Future<Output = R> + Send + 'static,
+        R: 'static,
+        V: 'static,
+        H: Send + 'static,
+    {
+        if let Some(load) = &mut miss.0 {
+            load.allow_detach();
+            match load.advance().await {
+                Step::Done => return self.answer(load),
+                Step::RunBody => {}
+                Step::Detach => {
+                    let current = load.refreshed_value().map(self.access.take);
+                    let (body, judge) = own();
+                    let refresh = async move { drop(self.run(miss, body, judge).await) };
+                    tokio::spawn(CacheManager::current().scope(refresh).in_current_span());
+                    return (self.returns.join)(current);
+                }
+            }
+        }
+        let (body, judge) = own();
+        self.run(miss, body, judge).await
+    }
+
+    fn answer(self, load: &mut Load) -> R {
+        (self.returns.join)(load.take_answers().next().flatten().map(self.access.take))
+    }
+}
+
+pub(super) fn outcome<V>(
+    value: Option<V>,
+    share: fn(V) -> crate::value::Value,
+    judge: impl FnOnce(&V) -> Verdict,
+) -> Outcome {
+    Outcome { verdict: value.as_ref().map(judge).unwrap_or_default(), value: value.map(share) }
+}
+
+/// The judge of a function with no option that reads `result`.
+pub fn no_verdict<V>(_: &V) -> Verdict {
+    Verdict::default()
+}
+
+impl<R, V, H> Clone for Call<R, V, H> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R, V, H> Copy for Call<R, V, H> {}
+
+impl fmt::Debug for Miss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Miss").finish_non_exhaustive()
+    }
+}

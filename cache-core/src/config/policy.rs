@@ -1,0 +1,150 @@
+use std::time::Duration;
+
+use rand::{Rng, RngExt};
+
+use super::CacheConfig;
+use crate::clock::{Moment, Nanos};
+use crate::expiry::Terms;
+use crate::{Codec, Jitter, Refresh};
+
+/// The settings of one call site, with every gap filled.
+#[derive(Debug, Clone)]
+pub(crate) struct Policy {
+    pub(crate) enabled: bool,
+    pub(crate) sync: bool,
+    ttl: Nanos,
+    /// The `ttl` that the attribute or the cache's own settings give. It caps `ttl_from`.
+    explicit_ttl: Option<Nanos>,
+    none_ttl: Nanos,
+    jitter: Jitter,
+    idle: Nanos,
+    group_max_age: Nanos,
+    pub(crate) refresh: Refresh,
+    pub(crate) beta: f64,
+    pub(crate) stale_if_error: Nanos,
+    pub(crate) soft_timeout: Option<Nanos>,
+    pub(crate) lease: Nanos,
+    pub(crate) wait: Nanos,
+    pub(crate) near: bool,
+    pub(crate) near_ttl: Nanos,
+    pub(crate) max_entries: u64,
+    pub(crate) max_bytes: u64,
+    pub(crate) codec: Codec,
+    pub(crate) compress_above: Option<u64>,
+}
+
+/// What a loaded value contributes to its own lifetime.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Loaded {
+    pub(crate) is_found: bool,
+    pub(crate) is_grouped: bool,
+    pub(crate) ttl_from: Option<Duration>,
+    pub(crate) load_time: Nanos,
+}
+
+impl Policy {
+    pub(crate) fn new(explicit: &CacheConfig, defaults: &CacheConfig) -> Self {
+        let config = explicit.or(defaults);
+        let or_secs = |set: Option<Duration>, secs| set.unwrap_or(Duration::from_secs(secs)).into();
+        let ttl = config.ttl.unwrap_or(cache_syntax::DEFAULT_TTL);
+        Self {
+            enabled: config.enabled.unwrap_or(true),
+            sync: config.sync.unwrap_or(true),
+            ttl: ttl.into(),
+            explicit_ttl: explicit.ttl.map(Nanos::from),
+            none_ttl: or_secs(config.none_ttl, 30),
+            jitter: config.jitter.unwrap_or_default(),
+            idle: or_secs(config.idle, 0),
+            group_max_age: config.group_max_age.unwrap_or(ttl.saturating_mul(4)).into(),
+            refresh: config.refresh.unwrap_or_default(),
+            beta: config.beta.unwrap_or(1.0),
+            stale_if_error: or_secs(config.stale_if_error, 0),
+            soft_timeout: config.soft_timeout.map(Nanos::from),
+            lease: or_secs(config.lease, 5),
+            wait: or_secs(config.wait, 30),
+            near: config.near.unwrap_or(false),
+            near_ttl: or_secs(config.near_ttl, 2),
+            max_entries: config.max_entries.unwrap_or(100_000),
+            max_bytes: config.max_bytes.unwrap_or(128 << 20),
+            codec: config.codec.unwrap_or_default(),
+            compress_above: config.compress_above,
+        }
+    }
+
+    /// Draws the lifetime of a value, or `None` if it must not be stored.
+    pub(crate) fn terms(&self, loaded: Loaded) -> Option<Terms> {
+        let rng = &mut rand::rng();
+        let mut grace = self.stale_if_error;
+        let (lifetime, max_age) = match loaded.ttl_from.map(Nanos::from) {
+            Some(own) => {
+                // The value says when it stops being true, so nothing may extend it.
+                grace = Nanos::ZERO;
+                let ttl = self.explicit_ttl.map_or(own, |cap| cap.min(own));
+                let lifetime = self.jittered(ttl, rng).min(own);
+                (lifetime, lifetime)
+            }
+            None if !loaded.is_found => {
+                let ttl = self.none_ttl.min(self.ttl);
+                let lifetime = self.jittered(ttl, rng).min(self.longest(self.ttl));
+                (lifetime, lifetime)
+            }
+            // The group's deadline is jittered instead.
+            None if loaded.is_grouped => {
+                let lifetime = self.longest(self.ttl);
+                (lifetime, self.group_max_age.max(lifetime))
+            }
+            None => {
+                let lifetime = self.jittered(self.ttl, rng);
+                (lifetime, lifetime)
+            }
+        };
+        let terms =
+            Terms { lifetime, max_age, grace, idle: self.idle, load_time: loaded.load_time };
+        (lifetime > Nanos::ZERO).then_some(terms)
+    }
+
+    /// Draws the lifetime of a new group.
+    pub(crate) fn group_lifetime(&self) -> Nanos {
+        self.jittered(self.ttl, &mut rand::rng()).max(Nanos::from_millis(1))
+    }
+
+    /// From when a hit reads a near copy again, early enough that no other has to wait for it.
+    pub(crate) fn revalidates_from(&self, trusted_until: Moment) -> Moment {
+        trusted_until - self.near_ttl.times(0.25)
+    }
+
+    fn longest(&self, ttl: Nanos) -> Nanos {
+        if ttl == Nanos::ZERO { ttl } else { (*self.jitter.bounds(ttl.into()).end()).into() }
+    }
+
+    fn jittered(&self, ttl: Nanos, rng: &mut impl Rng) -> Nanos {
+        let shortest = Nanos::from(*self.jitter.bounds(ttl.into()).start());
+        Nanos(rng.random_range(shortest.0..=self.longest(ttl).0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use rand::rngs::StdRng;
+
+    use super::*;
+
+    #[test]
+    fn each_jitter_form_spreads_evenly_within_its_bounds() {
+        for (form, shortest, longest) in [("-10%", 90, 100), ("+-10%", 90, 110), ("+3m", 100, 280)]
+        {
+            let config = CacheConfig::default().jitter(form.parse().unwrap());
+            let policy = Policy::new(&config, &config);
+            let [shortest, longest] = [shortest, longest].map(|secs: u64| secs * 1_000_000_000);
+            let mut rng = StdRng::seed_from_u64(1);
+            let mut tenths = [0; 10];
+            for _ in 0..20_000 {
+                let Nanos(drawn) = policy.jittered(Nanos::from_millis(100_000), &mut rng);
+                assert!((shortest..=longest).contains(&drawn), "{form}: {drawn}");
+                tenths[((drawn - shortest) * 10 / (longest - shortest + 1)) as usize] += 1;
+            }
+            assert!(tenths.iter().all(|n| (1850..2150).contains(n)), "{form}: {tenths:?}");
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Reads settings from files and the environment, where any scalar may arrive as text.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::{Deserializer, Error, Visitor};
+
+type Setting<'de, T, D> = Result<Option<T>, <D as Deserializer<'de>>::Error>;
+
+pub(super) fn duration<'de, D: Deserializer<'de>>(source: D) -> Setting<'de, Duration, D> {
+    read(source, cache_syntax::parse_duration)
+}
+
+pub(super) fn parsed<'de, D, T>(source: D) -> Setting<'de, T, D>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err: Display>,
+{
+    read(source, str::parse)
+}
+
+pub(super) fn size<'de, D: Deserializer<'de>>(source: D) -> Setting<'de, u64, D> {
+    read(source, |text| match text.parse::<bytesize::ByteSize>() {
+        Ok(size) => Ok(size.as_u64()),
+        Err(_) => Err(format!("{text:?} is not a size; write it like \"64 MiB\"")),
+    })
+}
+
+pub(super) fn flag<'de, D: Deserializer<'de>>(source: D) -> Setting<'de, bool, D> {
+    read(source, |text| match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(format!("{text:?} is neither true nor false")),
+    })
+}
+
+fn read<'de, D: Deserializer<'de>, T, E: Display>(
+    source: D,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Setting<'de, T, D> {
+    let text = source.deserialize_any(Scalar)?;
+    text.map(|text| parse(text.trim()).map_err(Error::custom)).transpose()
+}
+
+struct Scalar;
+
+macro_rules! as_text {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E>(self, value: $type) -> Result<Self::Value, E> {
+            Ok(Some(value.to_string()))
+        }
+    )*};
+}
+
+impl Visitor<'_> for Scalar {
+    type Value = Option<String>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string, number or boolean")
+    }
+
+    as_text!(visit_str: &str, visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64);
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_none<E>(self) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+}

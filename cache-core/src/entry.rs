@@ -1,0 +1,42 @@
+use std::sync::Arc;
+
+use crate::expiry::Life;
+use crate::key::Label;
+use crate::value::Value;
+
+/// A decoded value with its lifetime, as tiers hold it and flights share it.
+#[derive(Debug, Clone)]
+pub(crate) struct Entry {
+    /// Random, and different for each load.
+    pub(crate) id: u64,
+    /// `None` is a cached "not found".
+    pub(crate) value: Option<Value>,
+    pub(crate) life: Life,
+    /// Sorted. `None` when empty, which spares most entries an allocation.
+    labels: Option<Arc<[Label]>>,
+}
+
+impl Entry {
+    pub(crate) fn new(
+        id: u64,
+        value: Option<Value>,
+        life: Life,
+        labels: impl IntoIterator<Item = Label>,
+    ) -> Self {
+        let mut labels = Vec::from_iter(labels);
+        labels.sort_unstable();
+        labels.dedup();
+        Self { id, value, life, labels: (!labels.is_empty()).then(|| labels.into()) }
+    }
+
+    #[inline]
+    pub(crate) fn labels(&self) -> &[Label] {
+        self.labels.as_deref().unwrap_or_default()
+    }
+
+    /// Whether evicting any of `declared` would reach this entry.
+    #[inline]
+    pub(crate) fn carries(&self, declared: &[Label]) -> bool {
+        declared.iter().all(|label| self.labels().binary_search(label).is_ok())
+    }
+}

@@ -1,0 +1,115 @@
+//! Canonical keys: equal arguments give equal keys in every process, and others never do.
+
+mod encoder;
+mod label;
+#[cfg(test)]
+mod tests;
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use serde::Serialize;
+use smallvec::SmallVec;
+
+pub use self::label::Labels;
+pub(crate) use self::label::{Label, LabelKind};
+use crate::KeyError;
+
+/// The longest encoding that is accepted.
+pub(crate) const MAX_BYTES: usize = 1 << 20;
+/// The deepest nesting that is accepted.
+pub(crate) const MAX_DEPTH: u8 = 64;
+/// The longest text that is stored whole.
+const WHOLE_BYTES: usize = 256;
+
+/// An encoded key. Plain numbers, the most common keys, skip the text form.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Key {
+    Number(u64),
+    Text(Arc<[u8]>),
+}
+
+/// A borrowed [`Key`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KeyRef<'a> {
+    Number(u64),
+    Text(&'a [u8]),
+}
+
+/// Stack space to encode a key in, so that a hit allocates nothing.
+pub(crate) type KeyBuffer = SmallVec<[u8; WHOLE_BYTES]>;
+
+impl Key {
+    pub(crate) fn encode<K: Serialize + ?Sized>(key: &K) -> Result<Self, KeyError> {
+        KeyRef::encode(key, &mut KeyBuffer::new()).map(KeyRef::to_key)
+    }
+
+    /// The reverse of [`Key::with_text`].
+    pub(crate) fn from_text(text: &[u8]) -> Self {
+        let number = str::from_utf8(text).ok().filter(|text| !text.starts_with('+'));
+        match number.and_then(|number| number.parse().ok()) {
+            Some(number) => Self::Number(number),
+            None => Self::Text(text.into()),
+        }
+    }
+
+    pub(crate) fn with_text<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
+        match self {
+            Self::Number(number) => read(itoa::Buffer::new().format(*number).as_bytes()),
+            Self::Text(text) => read(text),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn borrowed(&self) -> KeyRef<'_> {
+        match self {
+            Self::Number(number) => KeyRef::Number(*number),
+            Self::Text(text) => KeyRef::Text(text),
+        }
+    }
+}
+
+impl<'a> KeyRef<'a> {
+    #[inline]
+    pub(crate) fn encode<K: Serialize + ?Sized>(
+        key: &K,
+        buffer: &'a mut KeyBuffer,
+    ) -> Result<Self, KeyError> {
+        if let Some(number) = key.serialize(encoder::Encoder::new(buffer))? {
+            return Ok(Self::Number(number));
+        }
+        if buffer.len() > MAX_BYTES {
+            return Err(KeyError::TooLong);
+        }
+        if buffer.len() > WHOLE_BYTES {
+            *buffer = shorten(&String::from_utf8_lossy(buffer)).as_bytes().into();
+        }
+        Ok(Self::Text(buffer))
+    }
+
+    pub(crate) fn to_key(self) -> Key {
+        match self {
+            Self::Number(number) => Key::Number(number),
+            Self::Text(text) => Key::Text(text.into()),
+        }
+    }
+}
+
+impl Hash for KeyRef<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Number(number) => state.write_u64(*number),
+            Self::Text(text) => state.write(text),
+        }
+    }
+}
+
+/// Replaces the end of a long text with a hash of it all.
+///
+/// The result is longer than any text that is kept whole, so the two kinds never meet.
+#[cold]
+fn shorten(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(WHOLE_BYTES - 56)];
+    format!("{start}#{}", blake3::hash(text.as_bytes()))
+}

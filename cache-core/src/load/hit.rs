@@ -1,0 +1,149 @@
+//! Hits: the synchronous fast path, and the upkeep that a hit is sometimes elected for.
+
+use super::{Load, Permit, State, Want};
+use crate::Refresh;
+use crate::clock::{Moment, Nanos};
+use crate::entry::Entry;
+use crate::expiry::Life;
+use crate::key::{KeyRef, Label};
+use crate::local::{Pause, Source};
+use crate::manager::Binding;
+use crate::stats::Event;
+use crate::value::{Value, version_of};
+use crate::writer::{Op, background};
+
+/// The least time between two attempts of one process to refresh an entry.
+const REFRESH_PAUSE: Nanos = Nanos::from_millis(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Chore {
+    /// Load the entry again before it expires.
+    Refresh,
+    /// Read a near copy again before it lapses.
+    Revalidate,
+    /// Restart its idle time.
+    Slide,
+}
+
+pub(crate) enum Lookup<V> {
+    Hit(Option<V>),
+    /// The call must go on as a [`Load`], maybe for a chore on the entry with this id.
+    Pass(Option<(u64, Chore)>),
+}
+
+impl Binding {
+    /// Answers from the in-process tier, without allocating or waiting.
+    #[inline]
+    pub(crate) fn lookup<V>(
+        &self,
+        key: KeyRef<'_>,
+        labels: &[Label],
+        want: Want,
+        copy: impl FnOnce(&Value) -> V,
+    ) -> Lookup<V> {
+        if !self.holds_entries {
+            return Lookup::Pass(None);
+        }
+        let now = Moment::now();
+        let found = self.store.visit(key, |resident| {
+            let entry = &resident.entry;
+            if !want.accepts(entry) || !entry.carries(labels) {
+                return None;
+            }
+            if now >= resident.calm_until {
+                let life = resident.life();
+                if now >= life.fresh_until().min(resident.trusted_until) {
+                    return None;
+                }
+                if let Some(chore) = self.elect(entry.id, &life, resident.trusted_until, want, now)
+                {
+                    return Some(Lookup::Pass(Some((entry.id, chore))));
+                }
+            }
+            self.count(Event::LocalHit);
+            Some(Lookup::Hit(entry.value.as_ref().map(copy)))
+        });
+        found.unwrap_or(Lookup::Pass(None))
+    }
+
+    /// Decides whether this hit on a fresh entry is the one to do some chore.
+    fn elect(
+        &self,
+        id: u64,
+        life: &Life,
+        trusted_until: Moment,
+        want: Want,
+        now: Moment,
+    ) -> Option<Chore> {
+        let (policy, pauses) = (&self.policy, &self.store.pauses);
+        if now >= life.refreshes_from(policy.beta)
+            && policy.refresh != Refresh::Off
+            && want != Want::Peek
+            && life.draws_refresh(now, policy.beta, &mut rand::rng())
+            && !pauses.is_on(id, Pause::Retry, now)
+            && pauses.begin(id, Pause::Refresh, now, life.terms.load_time.max(REFRESH_PAUSE))
+        {
+            Some(Chore::Refresh)
+        } else if now >= life.slides_from()
+            && pauses.begin(id, Pause::Slide, now, life.terms.idle.times(0.25))
+        {
+            Some(Chore::Slide)
+        } else if now >= policy.revalidates_from(trusted_until)
+            && pauses.begin(id, Pause::Revalidate, now, policy.near_ttl.times(0.1))
+        {
+            Some(Chore::Revalidate)
+        } else {
+            None
+        }
+    }
+}
+
+impl Load {
+    /// Answers a key with a fresh entry, unless a chore must come first.
+    pub(super) fn hit(&mut self, index: usize, entry: Entry, source: Source) {
+        let elected = self.items[index].chore.take().filter(|(id, _)| *id == entry.id);
+        let chore = match elected {
+            Some((_, chore)) => Some(chore),
+            None if source == Source::Remote => {
+                self.binding.elect(entry.id, &entry.life, Moment::NEVER, self.want, Moment::now())
+            }
+            None => None,
+        };
+        let (binding, item) = (&*self.binding, &mut self.items[index]);
+        let take_seat = || binding.store.flights.join_if_idle(&item.key, binding.policy.wait);
+        let next = match chore {
+            Some(Chore::Slide) => {
+                self.slide(index, &entry);
+                None
+            }
+            // It takes no seat, or the hits that read the store would queue behind its body.
+            Some(Chore::Refresh) if binding.route.is_some() => Some((None, State::Claiming)),
+            Some(Chore::Refresh) => take_seat().map(|s| (Some(s), State::Loading(Permit::Alone))),
+            Some(Chore::Revalidate) => take_seat().map(|seat| (Some(seat), State::Reading)),
+            None => None,
+        };
+        let Some((seat, state)) = next else { return self.finish(index, entry.value, source) };
+        if chore == Some(Chore::Refresh) {
+            // It is a hit, whatever comes of the refresh.
+            self.finish(index, None, source);
+            self.items[index].is_refreshing = true;
+        }
+        let item = &mut self.items[index];
+        item.replacing = Some((version_of(entry.id), entry.labels().to_vec()));
+        (item.seat, item.state, item.current) = (seat, state, Some(Box::new(entry)));
+    }
+
+    fn slide(&self, index: usize, entry: &Entry) {
+        let (binding, key, now) = (&self.binding, &self.items[index].key, Moment::now());
+        binding.store.slide(key, entry.id, now, &binding.policy);
+        if let Some(route) = &binding.route {
+            let mut life = entry.life;
+            life.slide(now);
+            let keep = life.kept_until().since(now).into();
+            let touch = Op::Touch { slot: route.slot(key), matching: version_of(entry.id), keep };
+            let remote = route.remote.clone();
+            // If it fails, the entry only ends early.
+            background().spawn(async move { remote.execute(vec![touch]).await });
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Reading from the store.
+
+use smallvec::SmallVec;
+
+use super::{Load, Permit, State};
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::local::{Basis, Mark, Source};
+use crate::remote::{Fetched, Wanted};
+use crate::stats::Event;
+use crate::value::version_of;
+use crate::writer::WriterError;
+
+pub(super) type Indices = SmallVec<[usize; 4]>;
+
+impl Load {
+    pub(super) async fn read(&mut self) {
+        let indices: Indices = self.indices(|state| matches!(state, State::Reading)).collect();
+        let mark = self.binding.store.mark();
+        match self.fetch(&indices, mark.at).await {
+            Ok(fetched) => {
+                let now = Moment::now();
+                for (index, fetched) in indices.into_iter().zip(fetched) {
+                    self.take_in(index, fetched, mark, now);
+                }
+            }
+            Err(error) => self.go_without_store(&indices, &error),
+        }
+    }
+
+    pub(super) async fn fetch(
+        &mut self,
+        indices: &[usize],
+        sent: Moment,
+    ) -> Result<SmallVec<[Fetched; 1]>, WriterError> {
+        let wanted: SmallVec<[_; 1]> = (indices.iter().map(|&index| &self.items[index]))
+            .map(|item| Wanted {
+                key: &item.key,
+                labels: item.labels.as_slice(),
+                copy: item.current.as_deref(),
+            })
+            .collect();
+        let binding = &*self.binding;
+        let fetched = binding.route().fetch(&wanted, binding.policy.codec, sent).await;
+        fetched.inspect_err(|error| binding.namespace.note_error(error))
+    }
+
+    fn take_in(&mut self, index: usize, fetched: Fetched, mark: Mark, now: Moment) {
+        let copy = self.items[index].current.take();
+        let replacing = match fetched {
+            Fetched::Intact(entry) => {
+                let suits = self.suits(index, &entry);
+                if suits && now < entry.life.fresh_until() {
+                    self.share(index, (&entry, Source::Remote), Basis::CurrentAt(mark), true);
+                    return self.hit(index, entry, Source::Remote);
+                }
+                if suits && self.is_spared(&entry, now) {
+                    self.share(index, (&entry, Source::Stale), Basis::CurrentAt(mark), false);
+                    return self.finish(index, entry.value, Source::Stale);
+                }
+                let replacing = (version_of(entry.id), entry.labels().to_vec());
+                self.items[index].current = self.standby(suits.then_some(entry), now);
+                Some(replacing)
+            }
+            Fetched::Void { id, labels } => Some((version_of(id), labels)),
+            Fetched::Unreadable(version) => {
+                self.binding
+                    .namespace
+                    .note_once(Event::Unreadable, &"a stored entry is unreadable");
+                version.map(|version| (version, Vec::new()))
+            }
+            Fetched::Missing => None,
+        };
+        if let Some(copy) = copy {
+            self.binding.store.discard(&self.items[index].key, copy.id);
+        }
+        self.items[index].replacing = replacing;
+        self.miss(index, State::Claiming);
+    }
+
+    /// Gives the key's seat back with `entry`, and keeps that in the process if it `is_keepable`.
+    ///
+    /// Returns whether nothing in this process evicted it meanwhile.
+    pub(super) fn share(
+        &mut self,
+        index: usize,
+        (entry, source): (&Entry, Source),
+        basis: Basis,
+        is_keepable: bool,
+    ) -> bool {
+        let (binding, item) = (&*self.binding, &mut self.items[index]);
+        let Some(seat) = item.seat.take() else { return false };
+        let (Basis::CurrentAt(mark) | Basis::NotEvictedSince(mark)) = basis;
+        let keep = (is_keepable && binding.holds_entries).then(|| binding.keep(entry, mark).ok());
+        binding.store.resolve(
+            &item.key,
+            seat,
+            (entry, source),
+            basis,
+            keep.flatten(),
+            &binding.policy,
+        )
+    }
+
+    /// Moves these keys on, now that the store has failed them.
+    pub(super) fn go_without_store(&mut self, indices: &[usize], error: &WriterError) {
+        let now = Moment::now();
+        for &index in indices {
+            let item = &mut self.items[index];
+            if let Some(entry) = item.current.take_if(|entry| now < entry.life.fresh_until()) {
+                self.finish(index, entry.value, Source::Local);
+            } else if item.seat.is_none() {
+                self.start_over(index);
+            } else {
+                let permit = match error {
+                    WriterError::Unreachable(_) => Permit::Alone,
+                    WriterError::Refused(_) => Permit::Unfenced,
+                };
+                self.miss(index, State::Loading(permit));
+            }
+        }
+    }
+
+    pub(super) fn start_over(&mut self, index: usize) {
+        self.step_aside(index);
+        let item = &mut self.items[index];
+        (item.state, item.is_refreshing) = (State::Entering, false);
+    }
+}

@@ -1,0 +1,102 @@
+//! Waiting for other callers, in this process and in others.
+
+use std::future::poll_fn;
+
+use super::read::Indices;
+use super::{Load, State};
+use crate::clock::Moment;
+use crate::local::{Exit, Joined, Message, Source, Turn};
+
+impl State {
+    /// When a waiting key looks again by itself.
+    fn next_look(&self) -> Option<Moment> {
+        match self {
+            Self::Queued(at) | Self::Watching(at) => Some(*at),
+            _ => None,
+        }
+    }
+}
+
+impl Load {
+    pub(super) async fn wait(&mut self) {
+        let takes_stale = self.takes_stale();
+        let waiter = self.waiter.as_mut().expect("a key waits only after it left an address");
+        let soft_timeout = self.binding.policy.soft_timeout;
+        let soft_deadline = (soft_timeout.filter(|_| takes_stale && !waiter.has_tried_stale))
+            .map_or(Moment::NEVER, |timeout| waiter.since + timeout);
+        let looks = self.items.iter().filter_map(|item| item.state.next_look());
+        let limit = looks.fold(soft_deadline, Moment::min).since(Moment::now());
+        let (inbox, ticket) = (&*waiter.inbox, waiter.ticket);
+        if let Ok(messages) = tokio::time::timeout(limit.into(), poll_fn(|cx| inbox.poll(cx))).await
+        {
+            return messages.into_iter().for_each(|(index, message)| self.receive(index, message));
+        }
+
+        let now = Moment::now();
+        if now >= soft_deadline {
+            waiter.has_tried_stale = true;
+            let waiting: Indices = self.indices(|state| state.next_look().is_some()).collect();
+            waiting.iter().for_each(|&index| self.count_wait(index));
+            return Box::pin(self.answer_with_what_is_left(&waiting)).await;
+        }
+        for index in 0..self.items.len() {
+            let (binding, item) = (&*self.binding, &mut self.items[index]);
+            match item.state {
+                State::Watching(at) if now >= at => item.state = State::Reading,
+                State::Queued(at) if now >= at => {
+                    let joined =
+                        binding.store.flights.take_over(&item.key, ticket, binding.policy.wait);
+                    self.count_wait(index);
+                    self.follow(index, joined);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn receive(&mut self, index: usize, message: Message) {
+        let item = &mut self.items[index];
+        match (message, &item.state) {
+            (Message::Recheck, State::Watching(_)) => item.state = State::Reading,
+            (Message::Seated(seat, turn), State::Queued(_)) => {
+                if turn == Turn::Urgent {
+                    self.count_wait(index);
+                }
+                self.follow(index, Joined::Seated(seat, turn));
+            }
+            (Message::Served(entry, source), State::Queued(_)) => {
+                // It is out of the queue, whether or not it can use this.
+                item.state = State::Entering;
+                if !self.suits(index, &entry) {
+                    return;
+                }
+                match source {
+                    Source::Stale if !self.takes_stale() => {}
+                    Source::Stale => self.finish(index, entry.value, source),
+                    Source::Load => {
+                        self.count_wait(index);
+                        self.finish(index, entry.value, source);
+                    }
+                    Source::Local | Source::Remote => self.hit(index, entry, source),
+                }
+            }
+            (Message::Seated(seat, _), _) => {
+                self.binding.store.flights.leave(&item.key, seat, Exit::Abandoned);
+            }
+            (Message::Recheck | Message::Served(..), _) => {}
+        }
+    }
+
+    /// Leaves every flight in which this caller is not loading. Those keys can enter again.
+    pub(super) fn stop_waiting(&mut self) {
+        for index in 0..self.items.len() {
+            if !matches!(self.items[index].state, State::Loading(_) | State::Done(_)) {
+                self.start_over(index);
+            }
+        }
+        // A seat may have been sent just before.
+        for (index, message) in self.waiter.as_ref().map(|w| w.inbox.drain()).unwrap_or_default() {
+            self.receive(index, message);
+        }
+    }
+}

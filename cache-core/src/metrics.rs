@@ -1,0 +1,84 @@
+//! Reports to the `metrics` crate's recorder.
+//!
+//! Counters are copied from the statistics once a second. So a hit never touches the recorder,
+//! and the recorder may be installed at any time.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use metrics::{Label, Unit, counter, gauge, histogram};
+
+use crate::Stats;
+use crate::manager::{Namespace, Tiers};
+use crate::writer::background;
+
+const LOAD_TIME: &str = "cache_load_duration_seconds";
+const WAIT_TIME: &str = "cache_lock_wait_duration_seconds";
+
+/// A name, a tier label, a description and a reading.
+type Counter = (&'static str, Option<&'static str>, &'static str, fn(&Stats) -> u64);
+
+#[rustfmt::skip]
+const COUNTERS: [Counter; 12] = [
+    ("cache_hits_total", Some("local"), "Calls answered from the cache.", |s| s.local_hits),
+    ("cache_hits_total", Some("remote"), "Calls answered from the cache.", |s| s.remote_hits),
+    ("cache_misses_total", None, "Calls that found no fresh value.", |s| s.misses),
+    ("cache_loads_total", None, "Runs of a cached function's body, by key.", |s| s.loads),
+    ("cache_failed_loads_total", None, "Loads that returned an error.", |s| s.failed_loads),
+    ("cache_lock_waits_total", None, "Calls that waited for another's load.", |s| s.waits),
+    ("cache_early_refreshes_total", None, "Loads begun before expiry.", |s| s.early_refreshes),
+    ("cache_stale_answers_total", None, "Calls answered with an expired value.", |s| s.stale_answers),
+    ("cache_rejected_fills_total", None, "Loads overtaken before they were stored.", |s| s.rejected_fills),
+    ("cache_unreadable_total", None, "Stored entries that could not be decoded.", |s| s.unreadable),
+    ("cache_uncacheable_total", None, "Keys and values that could not be cached.", |s| s.uncacheable),
+    ("cache_errors_total", None, "Failed requests to the store.", |s| s.errors),
+];
+
+pub(crate) fn keep_publishing(tiers: Weak<Tiers>) {
+    background().spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let Some(tiers) = tiers.upgrade() else { return };
+            publish(&tiers);
+        }
+    });
+}
+
+pub(crate) fn publish(tiers: &Tiers) {
+    metrics::describe_histogram!(LOAD_TIME, Unit::Seconds, "How long bodies ran.");
+    metrics::describe_histogram!(WAIT_TIME, Unit::Seconds, "How long calls waited for a load.");
+    tiers.namespaces().iter().for_each(|namespace| publish_counters(namespace));
+    let Some(remote) = &tiers.remote else { return };
+    let is_open = remote.writer.is_breaker_open();
+    let is_listening = remote.is_listening.load(SeqCst);
+    for (name, description, value) in [
+        ("cache_breaker_open", "1 while calls skip an unreachable store.", is_open.into()),
+        ("cache_notices_up", "1 while notices arrive from the store.", is_listening.into()),
+        ("cache_pending_evictions", "Evictions owed to the store.", remote.owed() as f64),
+    ] {
+        metrics::describe_gauge!(name, description);
+        gauge!(name, "prefix" => tiers.settings.prefix().to_owned()).set::<f64>(value);
+    }
+}
+
+fn publish_counters(namespace: &Namespace) {
+    // Increments, so that two managers with a cache of the same name add up.
+    let mut published = namespace.published.lock();
+    let stats = namespace.counters.read();
+    for (name, tier, description, read) in COUNTERS {
+        let mut labels = vec![Label::new("cache", namespace.name.clone())];
+        labels.extend(tier.map(|tier| Label::new("tier", tier)));
+        metrics::describe_counter!(name, description);
+        counter!(name, labels).increment(read(&stats) - read(&published));
+    }
+    *published = stats;
+}
+
+pub(crate) fn record_load(cache: &Arc<str>, took: Duration) {
+    histogram!(LOAD_TIME, "cache" => cache.clone()).record(took);
+}
+
+pub(crate) fn record_wait(cache: &Arc<str>, took: Duration) {
+    histogram!(WAIT_TIME, "cache" => cache.clone()).record(took);
+}

@@ -1,0 +1,104 @@
+//! The shared tier: the protocol that this process speaks to its [`CacheWriter`].
+
+mod backlog;
+mod deposit;
+mod fetch;
+mod keyspace;
+mod leases;
+mod stamps;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use self::backlog::Backlog;
+pub(crate) use self::backlog::Deletion;
+pub(crate) use self::deposit::{Deposit, Write};
+pub(crate) use self::fetch::{Fetched, Wanted};
+pub(crate) use self::keyspace::{CacheKeys, Keyspace, Subject};
+pub(crate) use self::leases::Leases;
+use self::leases::Renewals;
+pub(crate) use self::stamps::{StampName, Stamps};
+use crate::ValueError;
+use crate::config::Policy;
+use crate::entry::Entry;
+use crate::key::Key;
+use crate::value::{MAX_LABELS, Payload, Wire};
+use crate::writer::{CacheWriter, Op, Reply, Shape, Slot, WriterError};
+
+/// A manager's writer, with the work that is still owed to it.
+pub(crate) struct Remote {
+    pub(crate) writer: Box<dyn CacheWriter>,
+    pub(crate) keys: Keyspace,
+    /// Whether notices arrive.
+    pub(crate) is_listening: AtomicBool,
+    /// Whether the manager is gone, so that retries should stop.
+    pub(crate) is_orphaned: AtomicBool,
+    backlog: Backlog,
+    renewals: Renewals,
+}
+
+/// One value type's way to the store.
+#[derive(Debug)]
+pub(crate) struct Route {
+    pub(crate) remote: Arc<Remote>,
+    pub(crate) keys: CacheKeys,
+    pub(crate) wire: Wire,
+    pub(crate) shape: Shape,
+}
+
+impl Remote {
+    pub(crate) fn new(writer: Box<dyn CacheWriter>, prefix: &str) -> Self {
+        Self {
+            writer,
+            keys: Keyspace::new(prefix),
+            is_listening: AtomicBool::new(false),
+            is_orphaned: AtomicBool::new(false),
+            backlog: Backlog::default(),
+            renewals: Renewals::default(),
+        }
+    }
+
+    /// Runs `ops`, after any deletion of their keys that this process still owes.
+    pub(crate) async fn execute(&self, ops: Vec<Op>) -> Result<Vec<Reply>, WriterError> {
+        if self.owed() > 0 {
+            Box::pin(self.settle(&ops)).await?;
+        }
+        let count = ops.len();
+        let replies = self.writer.execute(ops).await?;
+        if replies.len() == count { Ok(replies) } else { Err(mismatch()) }
+    }
+
+    pub(crate) async fn ping(&self) -> Result<(), WriterError> {
+        self.writer.execute(vec![Op::ReadStamp(self.keys.epoch.clone())]).await.map(drop)
+    }
+}
+
+impl Route {
+    pub(crate) fn slot(&self, key: &Key) -> Slot {
+        Slot { key: self.keys.entry(key), shape: self.shape }
+    }
+
+    pub(crate) fn encode(
+        &self,
+        entry: &Entry,
+        policy: &Policy,
+    ) -> Result<Payload<'static>, ValueError> {
+        if entry.labels().len() > MAX_LABELS {
+            return Err(ValueError::TooManyTags);
+        }
+        let Some(value) = &entry.value else { return Ok(Payload::NotFound) };
+        Ok(Payload::pack((self.wire.encode)(value, policy.codec)?, policy.compress_above))
+    }
+}
+
+/// The error for a writer that broke its contract.
+pub(crate) fn mismatch() -> WriterError {
+    WriterError::Refused("the writer's replies do not match the ops".into())
+}
+
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Remote").field("keys", &self.keys).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,80 @@
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_utils::CachePadded;
+use thread_local::ThreadLocal;
+
+macro_rules! stats {
+    ($($(#[$doc:meta])* $field:ident: $event:ident,)*) => {
+        /// What one cache has done in this process. A batch counts each of its keys.
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+        #[non_exhaustive]
+        pub struct Stats {
+            $($(#[$doc])* pub $field: u64,)*
+        }
+
+        #[derive(Debug, Clone, Copy)]
+        pub(crate) enum Event {
+            $($event,)*
+        }
+
+        const EVENTS: usize = [$(Event::$event),*].len();
+
+        impl Counters {
+            pub(crate) fn read(&self) -> Stats {
+                Stats { $($field: self.total(Event::$event),)* }
+            }
+        }
+    };
+}
+
+stats! {
+    /// Calls answered from the in-process tier.
+    local_hits: LocalHit,
+    /// Calls answered from the shared store.
+    remote_hits: RemoteHit,
+    /// Calls that found no fresh value, whoever then loaded it.
+    misses: Miss,
+    /// Runs of the body, refreshes included.
+    loads: Load,
+    /// Loads that returned `Err`.
+    failed_loads: FailedLoad,
+    /// Calls that waited for another caller's load.
+    waits: Wait,
+    /// Loads begun before the entry expired.
+    early_refreshes: EarlyRefresh,
+    /// Calls answered with an expired value.
+    stale_answers: StaleAnswer,
+    /// Loaded values that were not stored, because an eviction or another load overtook them.
+    rejected_fills: RejectedFill,
+    /// Stored entries that could not be decoded. Each was treated as a miss.
+    unreadable: Unreadable,
+    /// Keys and values that could not be cached. The cause is logged once.
+    uncacheable: Uncacheable,
+    /// Requests to the shared store that failed.
+    errors: Error,
+}
+
+impl Stats {
+    /// Calls answered from either tier.
+    pub fn hits(&self) -> u64 {
+        self.local_hits + self.remote_hits
+    }
+}
+
+/// One set of counts per thread, so that counting a hit contends with nothing.
+#[derive(Debug, Default)]
+pub(crate) struct Counters(ThreadLocal<CachePadded<[AtomicU64; EVENTS]>>);
+
+impl Counters {
+    #[inline]
+    pub(crate) fn count(&self, event: Event) {
+        let counter = &self.0.get_or_default()[event as usize];
+        // Only this thread writes it.
+        counter.store(counter.load(Relaxed) + 1, Relaxed);
+    }
+
+    fn total(&self, event: Event) -> u64 {
+        self.0.iter().map(|counts| counts[event as usize].load(Relaxed)).sum()
+    }
+}

@@ -1,0 +1,216 @@
+//! Outlines a type from its `Deserialize` impl, so that builds with different types never read
+//! each other's values.
+//!
+//! No instance is needed. Each pass steers the impl along one path, notes what it asks for there,
+//! and aborts. So a field that rejects made-up input, such as a UUID, hides nothing after it.
+
+mod probe;
+mod sample;
+
+use std::collections::HashSet;
+use std::fmt::Write;
+
+use serde::de::DeserializeOwned;
+
+use self::probe::{Node, Probe, Stop};
+
+/// Lists the names and kinds of all the parts of `T` that serde reveals.
+pub(super) fn outline<T: DeserializeOwned>() -> String {
+    walk(&|probe| T::deserialize(probe).err())
+}
+
+fn walk(deserialize: &dyn Fn(Probe<'_>) -> Option<Stop>) -> String {
+    let mut outline = String::new();
+    let mut expanded = HashSet::new();
+    let mut paths = vec![Vec::new()];
+    while let Some(path) = paths.pop() {
+        let found =
+            sample::TEXTS.iter().find_map(|&text| match deserialize(Probe { path: &path, text }) {
+                Some(Stop::Found(node)) => Some(node),
+                _ => None,
+            });
+        let Some(Node { kind, type_name, names, children }) = found else {
+            outline.push_str("?\n");
+            continue;
+        };
+        writeln!(outline, "{} {kind} {type_name} {names:?}", path.len()).expect("it is a string");
+        // A recursive type is expanded once. Variants share their enum's type name.
+        if kind.ends_with("variant") || expanded.insert((kind, type_name, names)) {
+            paths.extend((0..children).rev().map(|child| [&path[..], &[child]].concat()));
+        }
+    }
+    outline
+}
+
+#[cfg(test)]
+#[expect(dead_code, reason = "only the types' Deserialize impls are used")]
+mod tests {
+    use std::collections::HashMap;
+    use std::net::IpAddr;
+
+    use serde::Deserialize;
+
+    use super::*;
+
+    /// Outlines a type `T` that has the same path whatever it holds, as it has in two builds.
+    macro_rules! build {
+        ($($item:item)*) => {{
+            $(#[derive(Deserialize)] $item)*
+            outline::<T>()
+        }};
+    }
+
+    #[test]
+    fn every_visible_change_alters_the_outline() {
+        let outlines = [
+            build!(
+                struct T {
+                    a: i64,
+                    b: i64,
+                }
+            ),
+            build!(
+                struct T {
+                    b: i64,
+                    a: i64,
+                }
+            ),
+            build!(
+                struct T {
+                    a: i64,
+                    b: u64,
+                }
+            ),
+            build!(
+                struct T {
+                    a: i64,
+                    b: i64,
+                    c: Option<u8>,
+                }
+            ),
+            build!(
+                struct T {
+                    a: i64,
+                    b: i64,
+                    d: Option<u8>,
+                }
+            ),
+            build!(
+                struct T {
+                    a: IpAddr,
+                    b: Vec<U>,
+                }
+                struct U {
+                    x: Option<u8>,
+                }
+            ),
+            build!(
+                struct T {
+                    a: IpAddr,
+                    b: Vec<U>,
+                }
+                struct U {
+                    y: Option<u8>,
+                }
+            ),
+            build!(
+                struct T(HashMap<IpAddr, U>);
+                struct U {
+                    x: Option<u8>,
+                }
+            ),
+            build!(
+                struct T(HashMap<IpAddr, U>);
+                struct U {
+                    y: Option<u8>,
+                }
+            ),
+            build!(
+                struct T(IpAddr, V, U);
+                struct U {
+                    x: Option<u8>,
+                }
+                struct V {
+                    v: Vec<T>,
+                }
+            ),
+            build!(
+                struct T(IpAddr, V, U);
+                struct U {
+                    y: Option<u8>,
+                }
+                struct V {
+                    v: Vec<T>,
+                }
+            ),
+            build!(
+                enum T {
+                    A,
+                    B,
+                }
+            ),
+            build!(
+                enum T {
+                    B,
+                    A,
+                }
+            ),
+            build!(
+                enum T {
+                    A(Box<T>, u8),
+                    B { x: u8 },
+                    C { x: u8 },
+                }
+            ),
+            build!(
+                enum T {
+                    A(Box<T>, u8),
+                    B { x: u8 },
+                    C { x: i8 },
+                }
+            ),
+            build!(
+                enum T {
+                    A(u8, Box<T>),
+                    B(u8),
+                }
+            ),
+            build!(
+                enum T {
+                    A(u8, Box<T>),
+                    B(i8),
+                }
+            ),
+            build!(
+                enum T {
+                    A(Box<T>, u8),
+                    B,
+                }
+            ),
+            build!(
+                enum T {
+                    A(Box<T>, i8),
+                    B,
+                }
+            ),
+        ];
+        let distinct: HashSet<_> = outlines.iter().collect();
+        assert_eq!(distinct.len(), outlines.len(), "{outlines:#?}");
+    }
+
+    #[test]
+    fn equal_types_have_equal_outlines() {
+        assert_eq!(
+            build!(
+                struct T {
+                    next: Option<Box<T>>,
+                }
+            ),
+            build!(
+                struct T {
+                    next: Option<Box<T>>,
+                }
+            )
+        );
+    }
+}

@@ -1,0 +1,218 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+
+/// Identifies a value type and its encoding. One entry holds a record and a lease per shape.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Shape(pub u64);
+
+/// The place of one record and its lease.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Slot {
+    /// The entry's key, which is UTF-8.
+    pub key: Bytes,
+    /// Which of the entry's records.
+    pub shape: Shape,
+}
+
+/// A random number that stands for one caller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Owner(pub u64);
+
+/// The right to write, for as long as the entry still holds it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Token {
+    /// Who asked for it.
+    pub owner: Owner,
+    /// Chosen by the store, and different for each grant to one owner on one entry.
+    pub serial: u64,
+}
+
+/// One atomic step in the store. Its durations count from the call of `execute`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// Reads a record. The reply is [`Reply::Record`], [`Reply::Missing`] or [`Reply::Corrupt`].
+    Read(Slot),
+    /// Asks for the slot's lease. The reply is [`Reply::Claim`].
+    ///
+    /// A live record gives [`Claim::Present`], unless its bytes start with `replacing`. Otherwise
+    /// a live lease of another owner gives [`Claim::Busy`]. Otherwise the lease is granted.
+    Claim {
+        /// The slot to load.
+        slot: Slot,
+        /// The caller.
+        owner: Owner,
+        /// How long the lease lasts without renewal.
+        lease: Duration,
+        /// The first bytes of a record that the caller has seen and may replace.
+        replacing: Option<Bytes>,
+    },
+    /// Restarts the lease, if `owner` holds it. The reply is [`Reply::Done`].
+    Renew {
+        /// The slot being loaded.
+        slot: Slot,
+        /// The caller.
+        owner: Owner,
+        /// How long the lease lasts from now.
+        lease: Duration,
+    },
+    /// Ends the lease, if `owner` holds it. The reply is [`Reply::Done`].
+    Release {
+        /// The slot that was being loaded.
+        slot: Slot,
+        /// The caller.
+        owner: Owner,
+    },
+    /// Writes a record and ends the lease, if `token` is the lease's. The reply is
+    /// [`Reply::Done`].
+    Fill {
+        /// The slot that was loaded.
+        slot: Slot,
+        /// From the claim.
+        token: Token,
+        /// The record.
+        bytes: Bytes,
+        /// How long the record lives.
+        keep: Duration,
+    },
+    /// Makes a live record last at least `keep`, if its bytes start with `matching`. The reply is
+    /// [`Reply::Done`].
+    Touch {
+        /// The slot that was hit.
+        slot: Slot,
+        /// The first bytes of the record that was hit.
+        matching: Bytes,
+        /// How long the record lives from now.
+        keep: Duration,
+    },
+    /// Replaces the entry's put token with a new one. The reply is [`Reply::Token`].
+    BeginPut {
+        /// The entry.
+        key: Bytes,
+        /// The caller.
+        owner: Owner,
+        /// How long the token lives.
+        keep: Duration,
+    },
+    /// Deletes the whole entry, then writes a record if `token` was its put token. The reply is
+    /// [`Reply::Done`], which says whether it wrote.
+    Put {
+        /// The slot to write.
+        slot: Slot,
+        /// From [`Op::BeginPut`].
+        token: Token,
+        /// The record.
+        bytes: Bytes,
+        /// How long the record lives.
+        keep: Duration,
+    },
+    /// Deletes a stamp, or an entry with all its records, leases and its put token. The reply is
+    /// [`Reply::Done`].
+    Delete(Bytes),
+    /// Reads a stamp. The reply is [`Reply::Stamp`] or [`Reply::Missing`].
+    ReadStamp(Bytes),
+    /// Creates a stamp if there is none, and makes it last at least `keep`. The reply is
+    /// [`Reply::Stamp`], without a term.
+    HoldStamp {
+        /// The stamp.
+        key: Bytes,
+        /// How long it must last.
+        keep: Duration,
+    },
+    /// Creates a stamp that lasts `lifetime` if there is none, and leaves a live one as it is.
+    /// The reply is [`Reply::Stamp`], with its term.
+    OpenGroup {
+        /// The stamp.
+        key: Bytes,
+        /// How long a new one lasts.
+        lifetime: Duration,
+    },
+    /// Makes a live stamp from [`Op::OpenGroup`] last its whole lifetime again. The reply is
+    /// [`Reply::Done`].
+    ExtendGroup(Bytes),
+}
+
+impl Op {
+    /// The one key that this op reads or writes.
+    pub fn key(&self) -> &Bytes {
+        match self {
+            Self::Read(slot)
+            | Self::Claim { slot, .. }
+            | Self::Renew { slot, .. }
+            | Self::Release { slot, .. }
+            | Self::Fill { slot, .. }
+            | Self::Touch { slot, .. }
+            | Self::Put { slot, .. } => &slot.key,
+            Self::BeginPut { key, .. }
+            | Self::Delete(key)
+            | Self::ReadStamp(key)
+            | Self::HoldStamp { key, .. }
+            | Self::OpenGroup { key, .. }
+            | Self::ExtendGroup(key) => key,
+        }
+    }
+}
+
+/// The answer to an [`Op`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reply {
+    /// Nothing is there.
+    Missing,
+    /// Something is there that the writer did not write. A claim must replace it.
+    Corrupt,
+    /// The record that was read.
+    Record(Record),
+    /// The answer to a claim.
+    Claim(Claim),
+    /// A new put token.
+    Token(Token),
+    /// The stamp that was read or created.
+    Stamp(Stamp),
+    /// Whether the op's condition held, so that it took effect.
+    Done(bool),
+}
+
+/// A stored record.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    /// What was written.
+    pub bytes: Bytes,
+    /// The time since it was written.
+    pub age: Duration,
+    /// The time until it ends, or zero.
+    pub remaining: Duration,
+}
+
+/// The answer to [`Op::Claim`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Claim {
+    /// A record is there, so the caller should read again.
+    Present,
+    /// The caller holds the lease.
+    Granted(Token),
+    /// Another caller holds the lease.
+    Busy {
+        /// The holder's token.
+        token: Token,
+        /// When the lease ends, unless it is renewed.
+        remaining: Duration,
+    },
+}
+
+/// A marker that entries record. Deleting it invalidates them all.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stamp {
+    /// Never zero, and never the same for two stamps created under one key.
+    pub id: u64,
+    /// Present if it was created by [`Op::OpenGroup`].
+    pub term: Option<Term>,
+}
+
+/// How long a group's stamp lasts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Term {
+    /// What it was created with.
+    pub lifetime: Duration,
+    /// What is left of that.
+    pub remaining: Duration,
+}

@@ -1,0 +1,56 @@
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::parse_quote;
+
+use super::captures::Captured;
+use super::{Expansion, key, local};
+use crate::options::Name;
+
+impl Expansion<'_> {
+    pub(super) fn cacheable(self) -> TokenStream {
+        let [call, miss, hit] = ["call", "miss", "hit"].map(local);
+        let (key, warnings) = match self.options.code(Name::Key) {
+            Some(given) => (key(given), self.left_out_warnings()),
+            None => {
+                let names = self.function.arguments.iter().map(|argument| &argument.name);
+                let parts = names.filter(|name| !self.options.skipped().contains(name));
+                (key(&parse_quote!((#(#parts,)*))), quote!())
+            }
+        };
+        let (site, manager, labels) = (self.site(), self.manager(), self.labels(Name::Tags));
+        let begin = self.conditional(
+            &quote! {
+                match #call.begin(#site, #manager, &#key, &#labels) {
+                    __cache::Break(#hit) => return #hit,
+                    __cache::Continue(#miss) => #miss,
+                }
+            },
+            &quote!(__cache::Miss::UNCACHED),
+        );
+        let (judged, judge) = self.judge(&call);
+        let run = if self.options.is_background() {
+            let Captured { copies, code } = self.detach_body();
+            quote! {
+                #call.run_detachable(#miss, move || {
+                    #judged
+                    #copies
+                    (move || async move #code, #judge)
+                })
+                .await
+            }
+        } else {
+            let body = self.typed(&self.function.body);
+            quote! {
+                #judged
+                #call.run(#miss, move || async move { #body }, #judge).await
+            }
+        };
+        let types = self.call();
+        quote! {
+            #warnings
+            let #call = #types;
+            let #miss = #begin;
+            #run
+        }
+    }
+}

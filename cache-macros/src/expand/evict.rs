@@ -1,0 +1,71 @@
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::{Ident, parse_quote};
+
+use super::captures::Captured;
+use super::{Expansion, at, borrowed_items, key, local};
+use crate::mentions;
+use crate::options::Name;
+
+const TARGETS: [Name; 4] = [Name::Key, Name::Keys, Name::AllEntries, Name::Tags];
+
+impl Expansion<'_> {
+    pub(super) fn evict(self) -> TokenStream {
+        let [eviction, applies, returned, kept] =
+            ["eviction", "applies", "returned", "kept"].map(local);
+        let targets = |reads_result| {
+            let names = TARGETS.into_iter().filter(|&name| self.reads_result(name) == reads_result);
+            names.filter_map(|name| self.target(name, &eviction)).collect::<TokenStream>()
+        };
+        let (early, late) = (targets(false), targets(true));
+        let (copies, late) = match mentions::result(&late, self.function) {
+            Some(result) => {
+                let Captured { copies, code } = self.capture(parse_quote!({ #late }), &result);
+                let value = quote!((&&&&__cache::Probe::of(&#returned)).returns().peek(&#returned));
+                (copies, quote!(if let (true, __cache::Some(#result)) = (#applies, #value) #code))
+            }
+            None => (quote!(), quote!()),
+        };
+        let before =
+            self.options.has(Name::BeforeInvocation).then(|| quote!(#eviction.also_now().await;));
+        let condition = self.conditional(&quote!(true), &quote!(false));
+        let (manager, body) = (self.manager(), self.typed(&self.function.body));
+        quote! {
+            let mut #eviction = __cache::Eviction::new(#manager);
+            let #applies = #condition;
+            if #applies {
+                #early
+            }
+            #before
+            let #kept = {
+                #copies
+                let #returned = async move { #body }.await;
+                #late
+                match (&&&__cache::Probe::of(&#returned)).holding().keep(#returned) {
+                    __cache::Ok(#kept) => #kept,
+                    __cache::Err(#returned) => return #returned,
+                }
+            };
+            #eviction.finish().await;
+            #kept.release()
+        }
+    }
+
+    fn target(self, name: Name, eviction: &Ident) -> Option<TokenStream> {
+        let cache = self.options.cache();
+        let code = self.options.code(name);
+        match name {
+            Name::Key => code.map(key).map(|key| quote!(#eviction.key(#cache, &#key);)),
+            Name::Keys => code.map(|keys| {
+                let items = borrowed_items(keys);
+                quote_spanned!(at(keys)=> #eviction.keys(#cache, #items);)
+            }),
+            // A put's tags describe what it stores, and are not its to evict.
+            Name::Tags if self.options.attribute == crate::options::Attribute::Put => None,
+            Name::Tags => {
+                code.map(|_| self.labels(name)).map(|tags| quote!(#eviction.labels(&#tags);))
+            }
+            _ => self.options.has(name).then(|| quote!(#eviction.all_entries(#cache);)),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! One runtime's connection, and the task that drives it.
+//!
+//! A connection dies with its runtime and stalls when that is blocked, so each runtime has its own.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache_core::writer::background;
+use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::{Mutex, mpsc};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until};
+
+use crate::connection::Connection;
+use crate::faults::Outage;
+use crate::gather::{self, Answers, Job};
+use crate::link::Link;
+
+/// While this many pipelines are unanswered, further jobs gather for the next.
+const MOST_PIPELINES: usize = 3;
+const MOST_JOBS: usize = 256;
+/// A connection that is silent through this many probes of a healthy server is given up.
+const MOST_PROBES: u32 = 16;
+
+struct Lane {
+    link: Arc<Link>,
+    session: Mutex<Option<Session>>,
+}
+
+#[derive(Clone)]
+struct Session {
+    connection: Connection,
+    generation: u64,
+    opened: Instant,
+}
+
+/// Tells a server that has stopped from a queue that is merely long.
+///
+/// After half the timeout without an answer it asks the server on another connection, and gives
+/// that the other half.
+struct Watchdog {
+    last_progress: Instant,
+    probe: Option<JoinHandle<Result<(), Outage>>>,
+    probes: u32,
+    /// For the size of what is in flight.
+    allowance: Duration,
+}
+
+pub(crate) async fn drive(link: Arc<Link>, mut queue: mpsc::UnboundedReceiver<Job>) {
+    let half_timeout = link.options.timeout / 2;
+    let lane = Lane { link, session: Mutex::new(None) };
+    let mut pipelines = FuturesUnordered::new();
+    let mut watchdog = Watchdog {
+        last_progress: Instant::now(),
+        probe: None,
+        probes: 0,
+        allowance: Duration::ZERO,
+    };
+    // It is moved only when it rings, so a busy lane does not touch the timer.
+    let mut alarm = pin!(sleep_until(watchdog.last_progress));
+    let mut jobs = Vec::new();
+    while !queue.is_closed() || !queue.is_empty() || !pipelines.is_empty() {
+        let has_room = pipelines.len() < MOST_PIPELINES && !(queue.is_closed() && queue.is_empty());
+        tokio::select! {
+            biased;
+            Some(allowance) = pipelines.next() => {
+                watchdog.allowance -= allowance;
+                watchdog.restart();
+            }
+            1.. = queue.recv_many(&mut jobs, MOST_JOBS), if has_room => {
+                if pipelines.is_empty() {
+                    watchdog.restart();
+                }
+                let allowance = jobs.iter().map(Job::allowance).sum();
+                watchdog.allowance += allowance;
+                pipelines.push(lane.serve(std::mem::take(&mut jobs), allowance));
+            }
+            Some(verdict) = OptionFuture::from(watchdog.probe.as_mut()) => {
+                watchdog.probe = None;
+                match verdict.unwrap_or_else(|_| Err(Outage::no_answer())) {
+                    Ok(()) if watchdog.probes < MOST_PROBES => {
+                        watchdog.last_progress = Instant::now();
+                        continue;
+                    }
+                    Ok(()) => tracing::warn!("a Redis connection went silent; opening another"),
+                    Err(outage) => lane.link.open_breaker(&outage),
+                }
+                // Their callers get an error.
+                pipelines.clear();
+                watchdog.allowance = Duration::ZERO;
+                *lane.session.lock().await = None;
+            }
+            () = &mut alarm, if !pipelines.is_empty() && watchdog.probe.is_none() => {
+                let due = watchdog.last_progress + half_timeout + watchdog.allowance;
+                if Instant::now() < due {
+                    alarm.as_mut().reset(due.min(Instant::now() + half_timeout));
+                } else {
+                    let link = lane.link.clone();
+                    let probe = async move { link.probe(half_timeout, None).await.map(drop) };
+                    watchdog.probe = Some(background().spawn(probe));
+                    watchdog.probes += 1;
+                }
+            }
+            else => {}
+        }
+    }
+}
+
+impl Watchdog {
+    fn restart(&mut self) {
+        (self.last_progress, self.probe, self.probes) = (Instant::now(), None, 0);
+    }
+}
+
+impl Lane {
+    /// Answers the jobs, and gives `allowance` back.
+    async fn serve(&self, jobs: Vec<Job>, allowance: Duration) -> Duration {
+        match self.exchange(&jobs).await {
+            Ok(answers) => answers.deliver(&self.link, jobs),
+            Err(outage) => {
+                jobs.into_iter().for_each(|job| _ = job.replies.send(Err(outage.clone().into())))
+            }
+        }
+        allowance
+    }
+
+    async fn exchange(&self, jobs: &[Job]) -> Result<Answers, Outage> {
+        let attempts = async {
+            let mut generation = self.link.generation.subscribe();
+            let mut broken = None;
+            // Every op is safe to send twice.
+            loop {
+                let mut session = self.session(broken).await?;
+                let outdated = generation.wait_for(|current| *current != session.generation);
+                let answers = tokio::select! {
+                    biased;
+                    // What a deposed primary confirms is lost.
+                    _ = outdated => continue,
+                    answers = gather::exchange(&self.link, &mut session.connection, jobs) => answers,
+                };
+                match answers {
+                    // Servers and firewalls close idle connections.
+                    Err(_) if broken.is_none() => broken = Some(session.opened),
+                    answers => return Ok(answers?),
+                }
+            }
+        };
+        self.link.admit()?;
+        attempts.await.inspect_err(|outage| self.link.open_breaker(outage))
+    }
+
+    /// The current session, or a new one if that is outdated or is the one opened at `broken`.
+    async fn session(&self, broken: Option<Instant>) -> Result<Session, Outage> {
+        let mut current = self.session.lock().await;
+        let generation = *self.link.generation.borrow();
+        current
+            .take_if(|session| session.generation != generation || Some(session.opened) == broken);
+        if let Some(session) = &*current {
+            return Ok(session.clone());
+        }
+        let connection = Box::pin(self.link.connect()).await?;
+        Ok(current.insert(Session { connection, generation, opened: Instant::now() }).clone())
+    }
+}

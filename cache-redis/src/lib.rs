@@ -1,0 +1,45 @@
+//! The Redis store for `cache-core`.
+//!
+//! ```no_run
+//! use cache_core::CacheManager;
+//! use cache_redis::RedisCacheWriter;
+//!
+//! let manager = CacheManager::builder()
+//!     .writer(RedisCacheWriter::open("redis://127.0.0.1")?)
+//!     .build()?;
+//! manager.install()?;
+//! # Ok::<_, Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! It works with Redis 6.2 and later, and with Valkey. [`Server`] describes the other topologies.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `deadpool` (default) | `RedisCacheWriter::from_pool` |
+//! | `cluster` | `Server::cluster` |
+//! | `sentinel` | `Server::sentinel` |
+//! | `tls` | `rediss://` URLs and `Server::tls`, through rustls |
+
+mod clock;
+mod connection;
+mod faults;
+mod gather;
+mod lane;
+mod link;
+mod notices;
+#[cfg(feature = "deadpool")]
+mod pool;
+mod protocol;
+mod scripts;
+mod server;
+mod writer;
+
+#[cfg(feature = "tls")]
+pub use redis::{ClientTlsConfig, TlsCertificates};
+
+#[cfg(feature = "deadpool")]
+pub use self::pool::Pool;
+pub use self::server::{OpenError, Server};
+pub use self::writer::RedisCacheWriter;
