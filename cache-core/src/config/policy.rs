@@ -3,7 +3,7 @@ use std::time::Duration;
 use rand::{Rng, RngExt};
 
 use super::CacheConfig;
-use crate::clock::{Moment, Nanos};
+use crate::clock::{LONGEST, Moment, Nanos};
 use crate::expiry::Terms;
 use crate::{Codec, Jitter, Refresh};
 
@@ -58,7 +58,8 @@ impl Policy {
             group_max_age: config.group_max_age.unwrap_or(ttl.saturating_mul(4)).into(),
             refresh: config.refresh.unwrap_or_default(),
             beta: config.beta.unwrap_or(1.0),
-            stale_if_error: or_secs(config.stale_if_error, 0),
+            // A record's lifetime and this together must stay within the longest time.
+            stale_if_error: config.stale_if_error.unwrap_or_default().min(LONGEST / 2).into(),
             soft_timeout: config.soft_timeout.map(Nanos::from),
             lease: or_secs(config.lease, 5),
             wait: or_secs(config.wait, 30),

@@ -156,9 +156,7 @@ impl CacheManager {
         loop {
             match self.0.sites.get(site) {
                 Some(bindings) => return bindings,
-                None if self.0.sites.count() <= site => {
-                    drop(self.0.sites.push(Bindings::default()))
-                }
+                None if self.0.sites.count() <= site => _ = self.0.sites.push(Bindings::default()),
                 // Another thread is adding it.
                 None => std::thread::yield_now(),
             }

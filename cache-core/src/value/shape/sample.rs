@@ -22,11 +22,13 @@ pub(super) const TEXTS: [&str; 7] = [
 pub(super) struct Sample {
     text: &'static str,
     depth: usize,
+    /// It changes from one enum to the next inside it, so that a recursive one comes to an end.
+    variant: usize,
 }
 
 impl Sample {
     pub(super) fn new(text: &'static str) -> Self {
-        Self { text, depth: 0 }
+        Self { text, depth: 0, variant: 0 }
     }
 
     fn deeper(self) -> Result<Self, Stop> {
@@ -111,9 +113,9 @@ impl<'de> de::Deserializer<'de> for Sample {
         variants: Names,
         visitor: V,
     ) -> Result<V::Value, Stop> {
-        // The variant changes with depth, so that a recursive enum comes to an end.
-        let variant = *variants.iter().cycle().nth(self.depth).ok_or(Stop::Rejected)?;
-        let content = MapDeserializer::new([(variant, self.deeper()?)].into_iter());
+        let variant = *variants.iter().cycle().nth(self.variant).ok_or(Stop::Rejected)?;
+        let inner = Self { variant: self.variant + 1, ..self.deeper()? };
+        let content = MapDeserializer::new([(variant, inner)].into_iter());
         visitor.visit_enum(MapAccessDeserializer::new(content))
     }
 }

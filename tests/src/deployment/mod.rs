@@ -1,0 +1,25 @@
+//! Deployments of more than one plain server.
+
+mod cluster;
+mod sentinels;
+mod tls;
+
+pub use self::cluster::Cluster;
+pub use self::sentinels::Sentinels;
+pub use self::tls::Tls;
+use crate::Redis;
+
+/// Makes a new replica ready at once.
+const QUICK_SYNC: &str = "repl-diskless-sync-delay 0\n";
+
+fn replication(server: &Redis) -> String {
+    server.try_run("INFO replication").unwrap_or_default()
+}
+
+fn is_primary(server: &Redis) -> bool {
+    replication(server).contains("role:master")
+}
+
+fn is_synced_replica(server: &Redis) -> bool {
+    replication(server).contains("master_link_status:up")
+}

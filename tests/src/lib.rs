@@ -1,0 +1,52 @@
+//! Fixtures: real Redis processes on free loopback ports, a faulty proxy, and a source to cache.
+
+mod db;
+#[cfg(feature = "topologies")]
+mod deployment;
+#[cfg(doctest)]
+mod manual;
+mod proxy;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use self::db::{Db, DbError, Hold};
+#[cfg(feature = "topologies")]
+pub use self::deployment::{Cluster, Sentinels, Tls};
+pub use self::proxy::{Flow, Proxy};
+pub use self::server::{Redis, signal};
+
+/// How long anything may take before it counts as hung. It is never a measure of speed.
+pub const HUNG: Duration = Duration::from_secs(60);
+
+/// Waits until `condition` holds.
+#[track_caller]
+pub fn until(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    let caller = std::panic::Location::caller();
+    async move {
+        let start = Instant::now();
+        while !condition().await {
+            assert!(start.elapsed() < HUNG, "the condition at {caller} never held");
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+}
+
+/// Blocks until `condition` holds.
+#[track_caller]
+pub fn block_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < HUNG, "the condition never held");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Waits until the manager's store answers and its notices arrive.
+pub async fn connected(manager: &cache_core::CacheManager) {
+    until(async || {
+        let health = manager.health().await;
+        health.is_ok() && health.is_listening
+    })
+    .await;
+}

@@ -1,0 +1,88 @@
+//! What the in-process tier allocates, and that it levels off.
+
+use std::sync::Arc;
+
+use allocation_counter::measure;
+use cache_core::{CacheConfig, CacheManager, cacheable};
+use futures_util::FutureExt;
+
+fn now<T>(call: impl Future<Output = T>) -> T {
+    call.now_or_never().expect("nothing here has to wait")
+}
+
+fn manager(config: CacheConfig) -> CacheManager {
+    CacheManager::builder().defaults(config).build().unwrap()
+}
+
+#[test]
+fn a_hit_allocates_nothing_and_needs_no_runtime() {
+    #[cacheable(name = "numbers")]
+    async fn number(id: u64) -> u64 {
+        id
+    }
+    #[cacheable(name = "texts", tags = ["all"])]
+    async fn text(tenant: &str, id: u64) -> Arc<String> {
+        Arc::new(format!("{tenant} {id}"))
+    }
+
+    let manager = CacheManager::in_process();
+    let calls = || {
+        now(manager.scope(async {
+            (
+                number(1).await,
+                text("a tenant: whose name is far too long for any small string", 2).await,
+            )
+        }))
+    };
+    // The first hit on a thread gives it its counters.
+    drop((calls(), calls()));
+    assert_eq!(measure(|| drop(calls())).count_total, 0);
+    assert_eq!(manager.cache("texts").stats().local_hits, 2);
+}
+
+#[test]
+fn memory_levels_off_under_a_million_keys_with_tags_and_cancellations() {
+    #[cacheable(name = "churn", tags = [id])]
+    async fn churn(id: u64) -> u64 {
+        if id.is_multiple_of(7) {
+            std::future::pending::<()>().await;
+        }
+        id
+    }
+
+    let manager = manager(CacheConfig::default().max_entries(1000));
+    let run = |ids: std::ops::Range<u64>| {
+        for id in ids {
+            manager.scope(churn(id)).now_or_never();
+            if id.is_multiple_of(2) {
+                now(manager.evict_tag(id)).unwrap();
+            }
+        }
+    };
+    let first = measure(|| run(0..200_000)).bytes_current;
+    let further = measure(|| run(200_000..1_000_000)).bytes_current;
+    assert!(first < 4 << 20 && further < first / 4, "{first} bytes, then {further} more");
+}
+
+#[test]
+fn the_tier_is_bounded_by_entries() {
+    let cache = manager(CacheConfig::default().max_entries(500)).cache("small");
+    (0..5000).for_each(|id| now(cache.put(&id, 1u8)).unwrap());
+    let held = (0..5000).filter(|id| now(cache.get::<u8>(id)).unwrap().is_some()).count();
+    assert!((450..=500).contains(&held), "{held} entries");
+}
+
+#[test]
+fn by_default_large_values_cannot_exhaust_memory() {
+    #[cacheable(name = "large", local = true)]
+    async fn large(id: u64, megabytes: usize) -> Vec<String> {
+        vec!["x".repeat(1 << 20); megabytes]
+    }
+
+    let manager = CacheManager::in_process();
+    let held =
+        measure(|| (0..400).for_each(|id| drop(now(manager.scope(large(id, 1)))))).bytes_current;
+    assert!((100 << 20..129 << 20).contains(&held), "{held} bytes");
+    assert_eq!(now(manager.scope(large(0, 20))).len(), 20);
+    assert_eq!(manager.cache("large").stats().uncacheable, 1);
+}

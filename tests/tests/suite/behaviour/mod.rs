@@ -1,0 +1,38 @@
+//! Behaviour that is the same wherever entries live. Each test is written once, and runs on the
+//! in-process tier, on Redis, behind a near cache, and on the other topologies.
+
+use std::pin::Pin;
+
+use crate::fleet::Fleet;
+
+pub(crate) type Behaviour = fn(Fleet) -> Pin<Box<dyn Future<Output = ()>>>;
+
+macro_rules! behaviours {
+    ($($name:ident),* $(,)?) => {
+        pub(super) const ALL: &[super::Behaviour] = &[$(|fleet| Box::pin($name(fleet))),*];
+
+        behaviours!(@on in_process: $($name)*);
+        behaviours!(@on redis: $($name)*);
+        behaviours!(@on near: $($name)*);
+    };
+    (@on $backend:ident: $($name:ident)*) => {
+        mod $backend {
+            $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn $name() {
+                let fleet = crate::fleet::Fleet::$backend();
+                crate::fleet::bounded(super::$name(fleet.clone())).await;
+            })*
+        }
+    };
+}
+
+mod batch;
+mod loading;
+mod options;
+mod scopes;
+mod stale;
+mod writes;
+
+pub(crate) fn all() -> Vec<Behaviour> {
+    [batch::ALL, loading::ALL, options::ALL, scopes::ALL, stale::ALL, writes::ALL].concat()
+}

@@ -1,0 +1,34 @@
+//! The annotated functions that most tests call. They take a `Db` by value so that a call can be
+//! spawned.
+
+use std::collections::HashMap;
+
+use cache_core::{cache_evict, cache_put, cacheable, cacheable_batch};
+use cache_tests::{Db, DbError};
+
+pub(crate) type Row = Result<Option<u64>, DbError>;
+
+#[cacheable(name = "products", key = "id", sync = true)]
+pub(crate) async fn product(db: Db, id: u64) -> Row {
+    db.read(id).await
+}
+
+#[cacheable_batch(name = "products", keys = "ids")]
+pub(crate) async fn products(db: Db, ids: Vec<u64>) -> Result<HashMap<u64, u64>, DbError> {
+    db.read_many(&ids).await
+}
+
+#[cacheable(name = "products", key = id, tags = ["all", format!("vendor:{}", id % 2)])]
+pub(crate) async fn tagged(db: Db, id: u64) -> Row {
+    db.read(id).await
+}
+
+#[cache_put(name = "products", key = "id")]
+pub(crate) async fn save(db: Db, id: u64) -> u64 {
+    db.write(id)
+}
+
+#[cache_evict(name = "products", key = "id")]
+pub(crate) async fn update(db: Db, id: u64) {
+    db.write(id);
+}

@@ -1,0 +1,126 @@
+//! The behaviour suite on every topology, and the other ways to connect.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cache_redis::{RedisCacheWriter, Server};
+use cache_tests::{Cluster, Db, HUNG, Redis, Sentinels, Tls, block_until};
+use deadpool_redis::Runtime;
+use futures_util::{StreamExt, stream};
+
+use crate::behaviour;
+use crate::fleet::{Fleet, Node, bounded, manager, node, patient};
+use crate::functions::product;
+
+/// Runs the whole suite again and again, until `disturb` has returned.
+fn suite_during(server: &Server, disturb: impl FnOnce() + Send) {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let has_begun = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let disturbing = scope.spawn(|| {
+            block_until(|| has_begun.load(Ordering::Relaxed));
+            disturb();
+        });
+        loop {
+            runtime.block_on(stream::iter(behaviour::all()).for_each_concurrent(
+                4,
+                async |behaviour| {
+                    bounded(behaviour(Fleet::on(server.clone()))).await;
+                    has_begun.store(true, Ordering::Relaxed);
+                },
+            ));
+            if disturbing.is_finished() {
+                break;
+            }
+        }
+    });
+}
+
+/// A waiter on a second writer gets the first one's load, by a notice.
+async fn shares_a_load(writer: impl Fn() -> RedisCacheWriter) {
+    let [a, b] = [
+        manager(writer().timeout(HUNG), patient()).await,
+        manager(writer().timeout(HUNG), patient()).await,
+    ];
+    let db = Db::default();
+    let hold = db.hold(1);
+    let _loader = a.start(product(db.clone(), 1)).await;
+    hold.reached().await;
+    let waiter = b.start(product(db.clone(), 1)).await;
+    b.waits(1).await;
+    drop(hold);
+    assert_eq!((bounded(waiter).await.unwrap(), db.loads()), (Ok(Some(1)), 1));
+}
+
+#[test]
+fn the_suite_passes_on_a_cluster_during_resharding_and_failover() {
+    let mut cluster = Cluster::start();
+    let server = Server::cluster(cluster.urls()).unwrap();
+    suite_during(&server, || {
+        for shard in 0..3 {
+            (0..20).for_each(|_| block_until(|| cluster.move_a_slot()));
+            cluster.settle();
+            cluster.fail_over(shard);
+        }
+    });
+    let pool = deadpool_redis::cluster::Config::from_urls(cluster.urls())
+        .create_pool(Some(Runtime::Tokio1))
+        .unwrap();
+    let sharing = shares_a_load(|| RedisCacheWriter::new(server.clone()).pool(pool.clone()));
+    tokio::runtime::Runtime::new().unwrap().block_on(sharing);
+}
+
+#[test]
+fn the_suite_passes_on_sentinel_during_failover() {
+    use deadpool_redis::sentinel::{Config, SentinelServerType};
+
+    let mut sentinels = Sentinels::start();
+    let server = Server::sentinel(sentinels.urls(), Sentinels::PRIMARY).unwrap();
+    suite_during(&server, || sentinels.fail_over());
+    let config =
+        Config::from_urls(sentinels.urls(), "Shop-Cache".to_owned(), SentinelServerType::Master);
+    let pool = config.create_pool(Some(Runtime::Tokio1)).unwrap();
+    let sharing = shares_a_load(|| RedisCacheWriter::new(server.clone()).pool(pool.clone()));
+    tokio::runtime::Runtime::new().unwrap().block_on(sharing);
+}
+
+#[test]
+fn the_suite_passes_over_tls_with_a_custom_ca_and_a_client_certificate() {
+    let tls = Tls::start();
+    suite_during(
+        &Server::single(&tls.url()).unwrap().tls(tls.certificates.clone()).unwrap(),
+        || {},
+    );
+
+    let untrusting = RedisCacheWriter::open(&tls.url()).unwrap().timeout(HUNG);
+    let manager = cache_core::CacheManager::builder().writer(untrusting).build().unwrap();
+    let health = tokio::runtime::Runtime::new().unwrap().block_on(manager.health());
+    assert!(health.error.as_ref().unwrap().to_string().contains("certificate"), "{health:?}");
+}
+
+#[tokio::test]
+async fn a_pool_a_unix_socket_and_an_acl_user_all_work() {
+    let redis = Redis::start();
+    let pool =
+        deadpool_redis::Config::from_url(redis.url()).create_pool(Some(Runtime::Tokio1)).unwrap();
+    shares_a_load(|| RedisCacheWriter::from_pool(pool.clone(), &redis.url()).unwrap()).await;
+    shares_a_load(|| RedisCacheWriter::open(&format!("{}?db=1", redis.socket_url())).unwrap())
+        .await;
+    // The permissions that the manual lists.
+    redis.run::<()>(
+        "ACL SETUSER app on >p@ss ~cache:* resetchannels &cache:* -@all +select +ping +time +eval +evalsha \
+         +script +get +set +del +pttl +pexpire +pexpireat +hget +hgetall +hset +hdel +publish +subscribe",
+    );
+    shares_a_load(|| {
+        RedisCacheWriter::open(&format!("redis://app:p%40ss@127.0.0.1:{}/2", redis.port)).unwrap()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn databases_share_neither_entries_nor_notices() {
+    let (redis, db) = (Redis::start(), Db::default());
+    let (first, second) = (node(&redis.url()).await, node(&format!("{}/1", redis.url())).await);
+    first.scope(product(db.clone(), 1)).await.unwrap();
+    second.scope(product(db.clone(), 1)).await.unwrap();
+    assert_eq!((db.loads(), redis.run::<Vec<String>>("PUBSUB CHANNELS").len()), (2, 2));
+}
