@@ -1,0 +1,65 @@
+//! The catalogue's operations. All the caching is in the attributes here.
+
+use std::collections::BTreeMap;
+
+use cache_core::{CacheManager, cache_evict, cache_put, cacheable, cacheable_batch};
+use serde::Deserialize;
+use sqlx::{Result, SqliteConnection};
+
+use crate::database::{Database, Product};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Update {
+    name: Option<String>,
+    price_cents: Option<u32>,
+}
+
+#[cacheable(name = "products", key = "id", sync = true)]
+pub(crate) async fn product(db: &Database, id: u32) -> Result<Option<Product>> {
+    Ok(db.products(&[id]).await?.pop())
+}
+
+#[cacheable_batch(name = "products", keys = "ids")]
+pub(crate) async fn products(db: &Database, ids: &[u32]) -> Result<BTreeMap<u32, Product>> {
+    Ok(db.products(ids).await?.into_iter().map(|product| (product.id, product)).collect())
+}
+
+#[cache_put(name = "products", key = "id")]
+pub(crate) async fn update(db: &Database, id: u32, update: Update) -> Result<Option<Product>> {
+    sqlx::query("UPDATE products SET name = coalesce(?, name), price_cents = coalesce(?, price_cents) WHERE id = ?")
+        .bind(update.name)
+        .bind(update.price_cents)
+        .bind(id)
+        .execute(&db.pool)
+        .await?;
+    Ok(db.products(&[id]).await?.pop())
+}
+
+/// Returns whether there was such a product.
+#[cache_evict(name = "products", key = "id")]
+pub(crate) async fn delete(db: &Database, id: u32) -> Result<bool> {
+    let deleted = sqlx::query("DELETE FROM products WHERE id = ?").bind(id).execute(&db.pool).await?;
+    Ok(deleted.rows_affected() > 0)
+}
+
+/// Changes all the prices, or none if a product is missing. Returns whether it changed them.
+pub(crate) async fn set_prices(db: &Database, prices: BTreeMap<u32, u32>) -> Result<bool> {
+    let change = async {
+        let mut transaction = db.pool.begin().await?;
+        for (id, price_cents) in prices {
+            if !set_price(&mut transaction, id, price_cents).await? {
+                return Ok(false);
+            }
+        }
+        transaction.commit().await.map(|()| true)
+    };
+    // Evicting before the commit would let a reader cache the old price again.
+    CacheManager::current().transaction(change).await
+}
+
+#[cache_evict(name = "products", key = "id")]
+async fn set_price(connection: &mut SqliteConnection, id: u32, price_cents: u32) -> Result<bool> {
+    let update = sqlx::query("UPDATE products SET price_cents = ? WHERE id = ?").bind(price_cents).bind(id);
+    Ok(update.execute(connection).await?.rows_affected() > 0)
+}

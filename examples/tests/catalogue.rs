@@ -1,0 +1,109 @@
+//! Runs the service as a user would, over HTTP.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use cache_tests::{Redis, block_until, signal};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+struct Service {
+    process: Child,
+    url: String,
+}
+
+fn command(folder: &TempDir, variables: &[(&str, &str)]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_catalogue"));
+    command.current_dir(folder).env_clear().env("PORT", "0").envs(variables.iter().copied());
+    command
+}
+
+impl Service {
+    fn start(folder: &TempDir, variables: &[(&str, &str)]) -> Self {
+        let mut process = command(folder, variables).stdout(Stdio::piped()).spawn().unwrap();
+        let greeting = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        Self { process, url: greeting.strip_prefix("listening on ").unwrap().to_owned() }
+    }
+
+    fn send(&self, method: &str, path: &str, body: &Value) -> (u16, String) {
+        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = request.header("content-type", "application/json").body(body.to_string()).unwrap();
+        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
+        let mut response = agent.run(request).unwrap();
+        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+    }
+
+    fn get(&self, path: &str) -> Value {
+        serde_json::from_str(&self.send("GET", path, &Value::Null).1).unwrap()
+    }
+
+    fn queries(&self) -> u64 {
+        self.get("/stats")["database_queries"].as_u64().unwrap()
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+#[test]
+fn two_copies_on_one_redis_share_a_query_and_see_each_others_writes() {
+    let (redis, folder) = (Redis::start(), TempDir::new().unwrap());
+    let [a, b] = [(); 2].map(|()| Service::start(&folder, &[("REDIS_URL", &redis.url())]));
+    block_until(|| [&a, &b].iter().all(|copy| copy.get("/health")["notices"] == true));
+    std::thread::scope(|burst| {
+        for copy in [&a, &b].into_iter().cycle().take(60) {
+            burst.spawn(|| assert_eq!(copy.get("/products/7")["name"], "Product 7"));
+        }
+    });
+    assert_eq!(a.queries() + b.queries(), 1);
+
+    assert_eq!(a.send("PUT", "/products/7", &json!({ "name": "Lamp" })).0, 200);
+    assert_eq!(b.get("/products/7")["name"], "Lamp");
+    assert_eq!(b.get("/products?ids=7,%208,9999").as_array().unwrap().len(), 2);
+    assert_eq!(a.queries() + b.queries(), 3);
+
+    assert_eq!(a.send("PUT", "/prices", &json!({ "7": 1, "9999": 2 })).0, 404);
+    assert_ne!(b.get("/products/7")["price_cents"], 1);
+    assert_eq!(a.send("PUT", "/prices", &json!({ "7": 1, "8": 2 })).0, 204);
+    assert_eq!(b.get("/products/7")["price_cents"], 1);
+    assert_eq!(b.send("DELETE", "/products/7", &Value::Null).0, 204);
+    assert_eq!(a.send("GET", "/products/7", &Value::Null).0, 404);
+}
+
+#[test]
+fn alone_it_caches_in_the_process_reports_metrics_and_stops_cleanly() {
+    let folder = TempDir::new().unwrap();
+    let mut service = Service::start(&folder, &[]);
+    (0..3).for_each(|_| drop(service.get("/products/1")));
+    assert_eq!((service.get("/stats")["requests"].as_u64(), service.queries()), (Some(3), 1));
+    let (_, metrics) = service.send("GET", "/metrics", &Value::Null);
+    for line in [
+        r#"cache_hits_total{cache="products",tier="local"} 2"#,
+        r#"cache_load_duration_seconds_count{cache="products"} 1"#,
+    ] {
+        assert!(metrics.contains(line), "{metrics}");
+    }
+    signal(&service.process, Signal::TERM);
+    assert!(service.process.wait().unwrap().success());
+}
+
+#[test]
+fn settings_come_from_a_file_and_the_environment() {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("cache.toml"), "[caches.products]\nenabled = false\n").unwrap();
+    for (variables, queries) in [(&[][..], 2), (&[("CACHE__CACHES__PRODUCTS__ENABLED", "TRUE")], 1)] {
+        let service = Service::start(&folder, variables);
+        (0..2).for_each(|_| drop(service.get("/products/1")));
+        assert_eq!(service.queries(), queries);
+    }
+    for (variable, cause) in [(("CACHE__DEFAULTS__TLL", "5m"), "tll"), (("REDIS_URL", "localhost"), "redis://")] {
+        let ended = command(&folder, &[variable]).output().unwrap();
+        let error = String::from_utf8_lossy(&ended.stderr);
+        assert!(!ended.status.success() && error.contains(cause), "{error}");
+    }
+}

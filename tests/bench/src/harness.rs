@@ -1,0 +1,82 @@
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{LocalBoxFuture, try_join_all};
+
+const ROUNDS: usize = 7;
+const SPAN: Duration = Duration::from_millis(200);
+
+/// Makes one measurement, in nanoseconds.
+pub type Trial<'a> = Box<dyn Fn() -> LocalBoxFuture<'a, f64> + 'a>;
+
+/// Runs the contenders in turns. Each ratio is that one's median time over the first one's.
+pub async fn compare(title: &str, contenders: Vec<(&str, Trial<'_>)>) {
+    let mut times = vec![Vec::new(); contenders.len()];
+    // The first round warms up.
+    for round in 0..=ROUNDS {
+        for ((_, trial), times) in contenders.iter().zip(&mut times) {
+            times.extend(Some(trial().await).filter(|_| round > 0));
+        }
+    }
+    times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
+    println!("\n{title}");
+    for ((name, _), own) in contenders.iter().zip(&times) {
+        let median = own[ROUNDS / 2];
+        let shown = match median {
+            ..1e3 => format!("{median:.1} ns"),
+            ..1e6 => format!("{:.2} µs", median / 1e3),
+            _ => format!("{:.2} ms", median / 1e6),
+        };
+        println!("  {name:<38} {shown:>10} {:>8.2}×", median / times[0][ROUNDS / 2]);
+    }
+}
+
+/// How calls are made.
+#[derive(Clone, Copy)]
+pub enum Callers {
+    /// Busy threads. The result is one thread's time per call.
+    Threads(u64),
+    /// Tasks on the runtime. The result is the wall time per call of them all.
+    Tasks(u64),
+}
+
+/// Calls `call` with 0, 1, 2 and so on, spread over the callers.
+pub fn trial<F: Future<Output: Send> + Send>(
+    callers: Callers,
+    call: impl Fn(u64) -> F + Clone + Send + 'static,
+) -> Trial<'static> {
+    Box::new(move || {
+        let (Callers::Threads(count) | Callers::Tasks(count)) = callers;
+        let (start, call) = (Instant::now(), call.clone());
+        let run = move |first: u64, chunk: u64| {
+            let call = call.clone();
+            async move {
+                let mut calls = 0;
+                while start.elapsed() < SPAN {
+                    for n in calls..calls + chunk {
+                        black_box(call(black_box(first + n)).await);
+                    }
+                    calls += chunk;
+                }
+                calls
+            }
+        };
+        let runtime = tokio::runtime::Handle::current();
+        let running = (0..count).map(move |caller| match callers {
+            Callers::Tasks(_) => tokio::spawn(run(caller, 1)),
+            Callers::Threads(_) => {
+                let (runtime, calls) = (runtime.clone(), run(caller * 257, 256));
+                tokio::task::spawn_blocking(move || runtime.block_on(tokio::task::unconstrained(calls)))
+            }
+        });
+        Box::pin(async move {
+            let calls: u64 = try_join_all(running).await.unwrap().into_iter().sum();
+            let threads = if let Callers::Threads(threads) = callers { threads } else { 1 };
+            start.elapsed().as_nanos() as f64 * threads as f64 / calls as f64
+        })
+    })
+}
+
+pub fn leak<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
+}

@@ -1,0 +1,78 @@
+//! What workers record.
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+/// Microseconds on the monotonic clock that all processes of a machine share.
+pub(crate) type Time = i64;
+
+pub(crate) const SECOND: Time = 1_000_000;
+pub(crate) const NEAR_TTL: Time = SECOND / 5;
+pub(crate) const KEYS: u64 = 24;
+pub(crate) const TAGS: u64 = 4;
+
+pub(crate) fn now() -> Time {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec * SECOND + time.tv_nsec / 1000
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Cache {
+    Shared,
+    Near,
+    /// Only expiry ends its entries, and no call on it is cancelled, so no loads may overlap.
+    Quiet,
+}
+
+/// A cached value, which says where it came from.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Row {
+    pub(crate) cache: Cache,
+    pub(crate) key: u64,
+    pub(crate) version: u64,
+    pub(crate) worker: u32,
+    pub(crate) began: Time,
+    pub(crate) ended: Time,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Read {
+    pub(crate) worker: u32,
+    pub(crate) cache: Cache,
+    pub(crate) key: u64,
+    pub(crate) start: Time,
+    pub(crate) end: Time,
+    pub(crate) row: Option<Row>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Reach {
+    Key,
+    /// The keys with the same tag, in every cache.
+    Tag,
+    Cache,
+}
+
+/// A change of one row, and its invalidation.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Write {
+    pub(crate) worker: u32,
+    pub(crate) cache: Cache,
+    pub(crate) key: u64,
+    pub(crate) reach: Reach,
+    /// Zero if the call was cancelled before that was known.
+    pub(crate) version: u64,
+    pub(crate) start: Time,
+    pub(crate) returned: Time,
+    /// When Redis was known to have it. That is later than `returned` after an outage or a cancel.
+    pub(crate) confirmed: Time,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Event {
+    Read(Read),
+    Write(Write),
+    QuietLoad(Row),
+    /// A request to Redis failed shortly before.
+    StoreError { worker: u32, at: Time },
+}
