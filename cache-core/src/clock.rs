@@ -1,7 +1,7 @@
-//! A monotonic clock that is cheap enough to read on every hit.
+//! Monotonic time, in forms that are small to store and cheap to compare.
 
 use std::ops::{Add, Sub};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use once_cell::sync::Lazy;
 
@@ -46,24 +46,14 @@ impl Moment {
     /// Far from zero, because a stored entry can be older than this process.
     const START: u64 = 2 * LONGEST.as_nanos() as u64;
 
-    #[cfg(not(feature = "test-util"))]
-    #[inline]
     pub(crate) fn now() -> Self {
-        static CLOCK: Lazy<(quanta::Clock, u64)> = Lazy::new(|| {
-            let clock = quanta::Clock::new();
-            let origin = clock.raw();
-            (clock, origin)
-        });
-        let (clock, origin) = &*CLOCK;
-        Self(Self::START + clock.delta_as_nanos(*origin, clock.raw()))
-    }
-
-    #[cfg(feature = "test-util")]
-    pub(crate) fn now() -> Self {
-        static ORIGIN: Lazy<std::time::Instant> = Lazy::new(std::time::Instant::now);
+        static ORIGIN: Lazy<Instant> = Lazy::new(Instant::now);
+        // Tokio's is the standard clock, unless a test has paused it, maybe before the origin.
         let (origin, now) = (*ORIGIN, tokio::time::Instant::now().into_std());
-        // A runtime can be paused before the origin is taken.
-        Self(Self::START) + now.duration_since(origin).into() - origin.duration_since(now).into()
+        match now.checked_duration_since(origin) {
+            Some(elapsed) => Self(Self::START) + elapsed.into(),
+            None => Self(Self::START) - (origin - now).into(),
+        }
     }
 
     pub(crate) fn since(self, earlier: Self) -> Nanos {
@@ -105,14 +95,39 @@ impl AtomicMoment {
     }
 }
 
-#[cfg(test)]
+/// A deadline on the kernel's coarse clock, which costs a fifth as much to read.
+///
+/// It passes early by more than that clock can lag, so a hit that is ahead of it may skip the exact
+/// one.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RoughDeadline(coarsetime::Instant);
+
+impl RoughDeadline {
+    const MARGIN: Nanos = Nanos::from_millis(50);
+
+    pub(crate) fn before(deadline: Moment) -> Self {
+        let now = coarsetime::Instant::now_without_cache_update();
+        let left = Duration::from((deadline - Self::MARGIN).since(Moment::now())).min(LONGEST);
+        // The coarse clock cannot be paused.
+        Self(if cfg!(feature = "test-util") { now } else { now + left.into() })
+    }
+
+    #[inline]
+    pub(crate) fn is_ahead(self) -> bool {
+        coarsetime::Instant::now_without_cache_update() < self.0
+    }
+}
+
+#[cfg(all(test, not(feature = "test-util")))]
 mod tests {
     use super::*;
 
     #[test]
-    fn the_clock_keeps_up_with_real_time() {
-        let start = Moment::now();
-        std::thread::sleep(Duration::from_millis(20));
-        assert!(Moment::now().since(start) >= Nanos::from_millis(19));
+    fn a_rough_deadline_has_passed_when_the_exact_one_has() {
+        assert!(RoughDeadline::before(Moment::NEVER).is_ahead());
+        let exact = Moment::now() + Nanos::from_millis(80);
+        let rough = RoughDeadline::before(exact);
+        std::thread::sleep(exact.since(Moment::now()).into());
+        assert!(!rough.is_ahead());
     }
 }

@@ -1,18 +1,19 @@
+use std::any::TypeId;
 use std::fmt::Display;
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::call::{Access, Call, Holding, Miss, Returns, no_verdict};
-use crate::key::{Key, Labels};
+use crate::call::{Access, Begun, Call, Holding, Miss, Returns, no_verdict};
+use crate::key::{Key, KeyBuffer, KeyRef, Labels};
 use crate::load::{Outcome, Want};
 use crate::manager::{Binding, Bindings, Blueprint, Namespace, Scope, Tiers};
 use crate::stats::Event;
 use crate::value::ValueType;
 use crate::write::{Eviction, Put, Target};
-use crate::{CacheConfig, CacheKey, CacheValue, Error, Stats};
+use crate::{CacheConfig, CacheKey, CacheValue, Error, KeyError, Stats};
 
 /// One named cache, from [`CacheManager::cache`](crate::CacheManager::cache).
 ///
@@ -85,7 +86,7 @@ impl Cache {
         &self,
         key: &(impl CacheKey + ?Sized),
     ) -> Result<Option<T>, Error> {
-        self.peek(key, Access::portable()).await
+        self.peek(key, Access::portable).await
     }
 
     /// Like [`get`](Self::get), but an in-process hit does not clone the value.
@@ -96,7 +97,7 @@ impl Cache {
     where
         T: Serialize + DeserializeOwned + Send + Sync + 'static,
     {
-        self.peek(key, Access::shared(ValueType::portable::<T>)).await
+        self.peek(key, || Access::shared(ValueType::portable::<T>)).await
     }
 
     /// The cached value, or else what `load` gives, with the guarantees of `#[cacheable]`.
@@ -108,12 +109,7 @@ impl Cache {
         key: &(impl CacheKey + ?Sized),
         load: impl FnOnce() -> F,
     ) -> Result<T, E> {
-        let call = Self::call(Returns::result());
-        let miss = match self.begin(call, key) {
-            Break(hit) => return hit,
-            Continue(miss) => miss,
-        };
-        call.run(miss, load, no_verdict).await
+        self.load(key, Returns::result, load).await
     }
 
     /// Like [`get_or_load`](Self::get_or_load), but `None` is cached for `none_ttl`.
@@ -126,12 +122,7 @@ impl Cache {
         key: &(impl CacheKey + ?Sized),
         load: impl FnOnce() -> F,
     ) -> Result<Option<T>, E> {
-        let call = Self::call(Returns::result_option());
-        let miss = match self.begin(call, key) {
-            Break(hit) => return hit,
-            Continue(miss) => miss,
-        };
-        call.run(miss, load, no_verdict).await
+        self.load(key, Returns::result_option, load).await
     }
 
     /// Replaces the entry, and voids any load of it that is under way.
@@ -180,62 +171,96 @@ impl Cache {
         self.handle.namespace.counters.read()
     }
 
-    #[inline]
     fn namespace(&self) -> Result<&Arc<Namespace>, Error> {
         self.handle.name_check.as_ref().map(|()| &self.handle.namespace).map_err(Error::clone)
     }
 
     #[inline]
     fn bind<V>(&self, access: Access<V>) -> Result<&Arc<Binding>, Error> {
+        match self.handle.bindings.first((access.type_id, self.version)) {
+            Some(binding) => Ok(binding),
+            None => self.bind_slowly(access.type_id, access.value_type),
+        }
+    }
+
+    #[cold]
+    fn bind_slowly(
+        &self,
+        type_id: TypeId,
+        value_type: fn() -> ValueType,
+    ) -> Result<&Arc<Binding>, Error> {
         let namespace = self.namespace()?;
         let Handle { tiers, bindings, .. } = &*self.handle;
-        Ok(bindings.get((access.type_id, self.version), tiers, || Blueprint {
+        Ok(bindings.find_or_add((type_id, self.version), tiers, &|| Blueprint {
             name: &namespace.name,
             version: self.version,
             has_result_tags: false,
             config: CacheConfig::default(),
-            value_type: (access.value_type)(),
+            value_type: value_type(),
         }))
     }
 
-    #[inline]
-    fn call<R, T: CacheValue>(returns: Returns<R, T>) -> Call<R, T, R> {
-        Call { returns, access: Access::portable(), holding: Holding::all() }
-    }
-
-    #[inline]
-    fn begin<R, T>(
+    #[inline(always)]
+    async fn load<R, T: CacheValue, F: Future<Output = R>>(
         &self,
-        call: Call<R, T, R>,
         key: &(impl CacheKey + ?Sized),
-    ) -> ControlFlow<R, Miss> {
-        match self.bind(call.access) {
-            Ok(binding) if Scope::may_read() => call.begin_in(binding, key, &self.labels),
-            Ok(_) => Continue(Miss::UNCACHED),
+        returns: impl Fn() -> Returns<R, T>,
+        body: impl FnOnce() -> F,
+    ) -> R {
+        let begun = match self.bind(Access::<T>::portable()) {
+            Ok(binding) => {
+                let mut buffer = KeyBuffer::new();
+                self.begin(
+                    binding,
+                    returns().want,
+                    Access::portable(),
+                    KeyRef::encode(key, &mut buffer),
+                )
+            }
             Err(cause) => {
                 self.handle.namespace.note_once(Event::Uncacheable, &cause);
                 Continue(Miss::UNCACHED)
             }
-        }
+        };
+        let miss = match begun {
+            Break(value) => return (returns().join)(value),
+            Continue(miss) => miss,
+        };
+        let call = Call { returns: returns(), access: Access::portable(), holding: Holding::all() };
+        call.run(miss, body, no_verdict).await
     }
 
-    #[inline]
+    #[inline(always)]
     async fn peek<V>(
         &self,
         key: &(impl CacheKey + ?Sized),
-        access: Access<V>,
+        access: impl Fn() -> Access<V>,
     ) -> Result<Option<V>, Error> {
-        let binding = self.bind(access)?;
-        if !Scope::may_read() {
-            return Ok(None);
-        }
-        let miss = match Miss::begin(binding, Want::Peek, access, key, &self.labels) {
-            Break(value) => return Ok(value),
-            Continue(miss) => miss?,
+        let mut load = {
+            let mut buffer = KeyBuffer::new();
+            let key = KeyRef::encode(key, &mut buffer)?;
+            match self.begin(self.bind(access())?, Want::Peek, access(), Ok(key)) {
+                Break(value) => return Ok(value),
+                Continue(Miss(None)) => return Ok(None),
+                Continue(Miss(Some(load))) => load,
+            }
         };
-        let Miss(Some(mut load)) = miss else { return Ok(None) };
         load.advance().await;
-        Ok(load.take_answers().next().flatten().map(access.take))
+        Ok(load.take_answers().next().flatten().map(access().take))
+    }
+
+    #[inline(always)]
+    fn begin<V>(
+        &self,
+        binding: &Arc<Binding>,
+        want: Want,
+        access: Access<V>,
+        key: Result<KeyRef<'_>, KeyError>,
+    ) -> Begun<V> {
+        if !Scope::may_read() {
+            return Continue(Miss::UNCACHED);
+        }
+        Miss::begin(binding, want, access.copy, key, &self.labels)
     }
 }
 

@@ -39,9 +39,9 @@ impl Job {
     }
 }
 
-/// Callers share an op on a stamp. That is safe, because it is sent after each of them asked.
+/// Callers share equal ops of these kinds. That is safe, because it is sent after each of them asked.
 fn is_shared(op: &Op) -> bool {
-    matches!(op, Op::ReadStamp(_) | Op::HoldStamp { .. })
+    matches!(op, Op::Read(_) | Op::ReadStamp(_) | Op::HoldStamp { .. })
 }
 
 pub(crate) async fn exchange(
@@ -56,11 +56,10 @@ pub(crate) async fn exchange(
         let queued = link.clock.millis_at(job.queued);
         for op in &job.ops {
             let next = distinct.len();
-            let command = if jobs.len() > 1 && is_shared(op) {
-                *shared.entry(op).or_insert(next)
-            } else {
-                next
-            };
+            // A long list of reads has shared its own already.
+            let is_worth_it = jobs.len() > 1 && (job.ops.len() <= 8 || !matches!(op, Op::Read(_)));
+            let command =
+                if is_worth_it && is_shared(op) { *shared.entry(op).or_insert(next) } else { next };
             if command == next {
                 distinct.push((op, queued));
             }
@@ -99,13 +98,16 @@ fn lacks_script(answer: &Value) -> bool {
 
 impl Answers {
     pub(crate) fn deliver(mut self, link: &Link, jobs: Vec<Job>) {
+        let mut users = vec![0u32; self.replies.len()];
+        self.commands.iter().for_each(|&command| users[command] += 1);
         let mut rest = &self.commands[..];
         for job in jobs {
             let commands = rest.split_off(..job.ops.len()).expect("each op has a command");
             let mut replies = Vec::with_capacity(commands.len());
-            let taken = job.ops.iter().zip(commands).try_for_each(|(op, &command)| {
+            let taken = commands.iter().try_for_each(|&command| {
+                users[command] -= 1;
                 let reply = &mut self.replies[command];
-                let reply = if is_shared(op) {
+                let reply = if users[command] > 0 {
                     reply.clone()
                 } else {
                     std::mem::replace(reply, Ok(Reply::Missing))

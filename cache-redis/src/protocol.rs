@@ -152,7 +152,8 @@ fn stamp(text: &[u8], now: u64) -> Option<Stamp> {
 }
 
 fn number(digits: &[u8]) -> Option<u64> {
-    str::from_utf8(digits).ok().filter(|text| !text.starts_with('+'))?.parse().ok()
+    let is_number = (1..20).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit);
+    is_number.then(|| digits.iter().fold(0, |number, digit| number * 10 + u64::from(digit - b'0')))
 }
 
 fn span(from: u64, to: u64) -> Duration {

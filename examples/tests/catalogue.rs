@@ -22,14 +22,21 @@ fn command(folder: &TempDir, variables: &[(&str, &str)]) -> Command {
 impl Service {
     fn start(folder: &TempDir, variables: &[(&str, &str)]) -> Self {
         let mut process = command(folder, variables).stdout(Stdio::piped()).spawn().unwrap();
-        let greeting = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let greeting =
+            BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self { process, url: greeting.strip_prefix("listening on ").unwrap().to_owned() }
     }
 
     fn send(&self, method: &str, path: &str, body: &Value) -> (u16, String) {
-        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let request = request.header("content-type", "application/json").body(body.to_string()).unwrap();
-        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
+        let request =
+            ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request =
+            request.header("content-type", "application/json").body(body.to_string()).unwrap();
+        let agent = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .build()
+            .new_agent();
         let mut response = agent.run(request).unwrap();
         (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
     }
@@ -95,13 +102,17 @@ fn alone_it_caches_in_the_process_reports_metrics_and_stops_cleanly() {
 #[test]
 fn settings_come_from_a_file_and_the_environment() {
     let folder = TempDir::new().unwrap();
-    std::fs::write(folder.path().join("cache.toml"), "[caches.products]\nenabled = false\n").unwrap();
-    for (variables, queries) in [(&[][..], 2), (&[("CACHE__CACHES__PRODUCTS__ENABLED", "TRUE")], 1)] {
+    std::fs::write(folder.path().join("cache.toml"), "[caches.products]\nenabled = false\n")
+        .unwrap();
+    for (variables, queries) in [(&[][..], 2), (&[("CACHE__CACHES__PRODUCTS__ENABLED", "TRUE")], 1)]
+    {
         let service = Service::start(&folder, variables);
         (0..2).for_each(|_| drop(service.get("/products/1")));
         assert_eq!(service.queries(), queries);
     }
-    for (variable, cause) in [(("CACHE__DEFAULTS__TLL", "5m"), "tll"), (("REDIS_URL", "localhost"), "redis://")] {
+    for (variable, cause) in
+        [(("CACHE__DEFAULTS__TLL", "5m"), "tll"), (("REDIS_URL", "localhost"), "redis://")]
+    {
         let ended = command(&folder, &[variable]).output().unwrap();
         let error = String::from_utf8_lossy(&ended.stderr);
         assert!(!ended.status.success() && error.contains(cause), "{error}");

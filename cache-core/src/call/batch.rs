@@ -92,7 +92,7 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
         entries: Entries<M, K, V>,
     ) -> Box<Self> {
         Scope::with_manager(manager, |manager, may_read| {
-            let binding = site.bind(manager, access.type_id, access.value_type);
+            let binding = site.bind(manager, access);
             Box::new(Self {
                 entries,
                 access,

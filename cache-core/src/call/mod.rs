@@ -20,5 +20,6 @@ pub use self::batch::{Batch, BatchMap, elements};
 pub use self::holding::{Holding, Kept};
 pub use self::probe::Probe;
 pub use self::returns::Returns;
+pub(crate) use self::single::Begun;
 pub use self::single::{Call, Miss, no_verdict};
 pub use self::site::Site;

@@ -5,10 +5,10 @@ use super::probe::Probe;
 /// How a return type `R` holds a value `V`: as itself, or in `Option`, `Result` or both.
 #[derive(Debug)]
 pub struct Returns<R, V> {
-    pub(super) want: Want,
+    pub(crate) want: Want,
     /// Gives back an `Err` as it is.
     pub(super) split: fn(R) -> Result<Option<V>, R>,
-    pub(super) join: fn(Option<V>) -> R,
+    pub(crate) join: fn(Option<V>) -> R,
     peek: fn(&R) -> Option<&V>,
 }
 

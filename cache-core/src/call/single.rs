@@ -6,11 +6,12 @@ use serde::Serialize;
 use tracing::Instrument;
 
 use super::{Access, Holding, Returns, Site, body};
-use crate::CacheManager;
 use crate::key::{KeyBuffer, KeyRef, Labels};
 use crate::load::{Chore, Load, Lookup, Outcome, Step, Verdict, Want};
 use crate::manager::{Binding, Scope};
 use crate::stats::Event;
+use crate::value::Value;
+use crate::{CacheManager, KeyError};
 
 /// What the compiler found out about a function that returns `R`.
 #[derive(Debug)]
@@ -26,34 +27,48 @@ pub struct Call<R, V, H> {
 /// A call that the in-process tier did not answer.
 pub struct Miss(pub(crate) Option<Box<Load>>);
 
+/// What the in-process tier has for a call.
+pub(crate) type Begun<V> = ControlFlow<Option<V>, Miss>;
+
 impl Miss {
     /// A call that runs its body and leaves the cache alone.
     pub const UNCACHED: Self = Self(None);
 
     /// Answers at once if it can. This is the whole of an in-process hit.
     #[inline]
-    pub(crate) fn begin<K: Serialize + ?Sized, V>(
+    pub(crate) fn begin<V>(
         binding: &Arc<Binding>,
         want: Want,
-        access: Access<V>,
-        key: &K,
+        copy: fn(&Value) -> V,
+        key: Result<KeyRef<'_>, KeyError>,
         labels: &Labels,
-    ) -> ControlFlow<Option<V>, Result<Self, crate::KeyError>> {
-        if !binding.policy.enabled {
-            return Continue(Ok(Self::UNCACHED));
-        }
-        let mut buffer = KeyBuffer::new();
-        let key = match KeyRef::encode(key, &mut buffer) {
+    ) -> Begun<V> {
+        let key = match key {
+            _ if !binding.policy.enabled => return Continue(Self::UNCACHED),
             Ok(key) => key,
             Err(cause) => {
                 binding.namespace.note_once(Event::Uncacheable, &cause);
-                return Continue(Err(cause));
+                return Continue(Self::UNCACHED);
             }
         };
-        match binding.lookup(key, labels.as_slice(), want, access.copy) {
+        match binding.lookup(key, labels.as_slice(), want, copy) {
             Lookup::Hit(value) => Break(value),
-            Lookup::Pass(chore) => Continue(Ok(Self::new(binding, want, key, labels, chore))),
+            Lookup::Pass(chore) => Continue(Self::new(binding, want, key, labels, chore)),
         }
+    }
+
+    #[inline(never)]
+    fn begin_in_scope<V>(
+        site: &Site,
+        manager: Option<&CacheManager>,
+        (want, access): (Want, Access<V>),
+        key: Result<KeyRef<'_>, KeyError>,
+        labels: &Labels,
+    ) -> Begun<V> {
+        Scope::with_manager(manager, |manager, may_read| match may_read {
+            true => Self::begin(site.bind(manager, access), want, access.copy, key, labels),
+            false => Continue(Self::UNCACHED),
+        })
     }
 
     #[inline(never)]
@@ -72,7 +87,8 @@ impl Miss {
 
 impl<R, V, H> Call<R, V, H> {
     /// Answers from the in-process tier if it can.
-    #[inline]
+    // Inlined, `self` is all constants.
+    #[inline(always)]
     pub fn begin<K: Serialize + ?Sized>(
         self,
         site: &Site,
@@ -80,28 +96,16 @@ impl<R, V, H> Call<R, V, H> {
         key: &K,
         labels: &Labels,
     ) -> ControlFlow<R, Miss> {
-        Scope::with_manager(manager, |manager, may_read| {
-            if !may_read {
-                return Continue(Miss::UNCACHED);
+        let want = self.returns.want;
+        let mut buffer = KeyBuffer::new();
+        let key = KeyRef::encode(key, &mut buffer);
+        let begun = match Scope::unscoped(manager) {
+            Some(manager) => {
+                Miss::begin(site.bind(manager, self.access), want, self.access.copy, key, labels)
             }
-            self.begin_in(
-                site.bind(manager, self.access.type_id, self.access.value_type),
-                key,
-                labels,
-            )
-        })
-    }
-
-    #[inline]
-    pub(crate) fn begin_in<K: Serialize + ?Sized>(
-        self,
-        binding: &Arc<Binding>,
-        key: &K,
-        labels: &Labels,
-    ) -> ControlFlow<R, Miss> {
-        Miss::begin(binding, self.returns.want, self.access, key, labels)
-            .map_break(self.returns.join)
-            .map_continue(|miss| miss.unwrap_or(Miss::UNCACHED))
+            None => Miss::begin_in_scope(site, manager, (want, self.access), key, labels),
+        };
+        begun.map_break(self.returns.join)
     }
 
     /// Takes the call the rest of the way. The body is a closure so that its future exists once.
@@ -161,7 +165,7 @@ impl<R, V, H> Call<R, V, H> {
 
 pub(super) fn outcome<V>(
     value: Option<V>,
-    share: fn(V) -> crate::value::Value,
+    share: fn(V) -> Value,
     judge: impl FnOnce(&V) -> Verdict,
 ) -> Outcome {
     Outcome { verdict: value.as_ref().map(judge).unwrap_or_default(), value: value.map(share) }

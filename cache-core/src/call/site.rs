@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use once_cell::sync::OnceCell;
 
+use super::Access;
 use crate::manager::{Binding, Blueprint};
 use crate::value::ValueType;
 use crate::{CacheConfig, CacheManager};
@@ -30,8 +31,21 @@ impl Site {
         Self { name, version, has_result_tags, config, number: OnceCell::new() }
     }
 
-    #[inline]
-    pub(super) fn bind<'a>(
+    #[inline(always)]
+    pub(super) fn bind<'a, V>(
+        &self,
+        manager: &'a CacheManager,
+        access: Access<V>,
+    ) -> &'a Arc<Binding> {
+        let known = self
+            .number
+            .get()
+            .and_then(|&number| manager.known_site(number)?.first((access.type_id, 0)));
+        known.unwrap_or_else(|| self.bind_slowly(manager, access.type_id, access.value_type))
+    }
+
+    #[cold]
+    fn bind_slowly<'a>(
         &self,
         manager: &'a CacheManager,
         type_id: TypeId,
@@ -39,7 +53,7 @@ impl Site {
     ) -> &'a Arc<Binding> {
         static SITES: AtomicUsize = AtomicUsize::new(0);
         let number = *self.number.get_or_init(|| SITES.fetch_add(1, Ordering::Relaxed));
-        manager.site_bindings(number).get((type_id, 0), manager.tiers(), || Blueprint {
+        manager.site(number).find_or_add((type_id, 0), manager.tiers(), &|| Blueprint {
             name: self.name,
             version: self.version,
             has_result_tags: self.has_result_tags,

@@ -31,18 +31,18 @@ pub(super) struct Encoder<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(out: &'a mut KeyBuffer) -> Self {
         Self { out, depth: 0, somes: 0, is_whole_key: true }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deeper(mut self) -> Result<Self, KeyError> {
         self.depth += 1;
         if self.depth > MAX_DEPTH { Err(KeyError::TooDeep) } else { Ok(self) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn raw(self, text: &str) -> Encoded {
         self.out.extend_from_slice(text.as_bytes());
         Ok(None)
@@ -53,7 +53,7 @@ impl<'a> Encoder<'a> {
         Ok(None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn integer(self, number: impl itoa::Integer + TryInto<u64>) -> Encoded {
         match number.try_into() {
             Ok(number) if self.is_whole_key => Ok(Some(number)),
@@ -67,10 +67,12 @@ impl<'a> Encoder<'a> {
         Ok(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn open(self, brackets: Brackets) -> Result<Parts<'a>, KeyError> {
         let encoder = self.deeper()?;
-        encoder.out.extend_from_slice(brackets.open().as_bytes());
+        if let opening @ [_, ..] = brackets.open().as_bytes() {
+            encoder.out.extend_from_slice(opening);
+        }
         Ok(Parts { encoder, brackets, is_empty: true, number: None, unsorted: None })
     }
 
@@ -79,45 +81,40 @@ impl<'a> Encoder<'a> {
     }
 }
 
-const IS_RESERVED: [bool; 256] = {
-    let mut table = [false; 256];
-    let mut byte = 0;
-    while byte < 128 {
-        table[byte as usize] = matches!(
-            byte,
-            0..=b' '
-                | 127
-                | b'%'
-                | b':'
-                | b','
-                | b'='
-                | b'#'
-                | b'"'
-                | b'('
-                | b')'
-                | b'['
-                | b']'
-                | b'{'
-                | b'}'
-        );
-        byte += 1u8;
-    }
-    table
-};
+/// Written without branches, so that a search for it is vectorized.
+#[inline(always)]
+fn is_reserved(byte: u8) -> bool {
+    b"\"#%(),:=[]{}\x7f"
+        .iter()
+        .fold(byte <= b' ', |is_reserved, &reserved| is_reserved | (byte == reserved))
+}
 
-#[inline]
 fn escape(out: &mut KeyBuffer, text: &str) -> Result<(), KeyError> {
     if out.len() + text.len() > MAX_BYTES {
         return Err(KeyError::TooLong);
     }
-    let mut rest = text.as_bytes();
-    while let Some(at) = rest.iter().position(|&byte| IS_RESERVED[usize::from(byte)]) {
-        out.extend_from_slice(&rest[..at]);
-        out.push(b'%');
-        out.extend_from_slice(&hex(rest[at]));
-        rest = &rest[at + 1..];
+    // Whole chunks are checked at once. The last overlaps the one before, or is padded.
+    let (bytes, mut padded) = (text.as_bytes(), [b'a'; 16]);
+    let last = bytes.last_chunk().unwrap_or_else(|| {
+        padded[..bytes.len()].copy_from_slice(bytes);
+        &padded
+    });
+    let has_reserved =
+        |chunk: &[u8; 16]| chunk.iter().fold(false, |has, &byte| has | is_reserved(byte));
+    if !has_reserved(last) && !bytes.as_chunks().0.iter().any(has_reserved) {
+        out.extend_from_slice(bytes);
+        return Ok(());
     }
-    out.extend_from_slice(rest);
+    for piece in bytes.split_inclusive(|&byte| is_reserved(byte)) {
+        match piece.split_last().filter(|(last, _)| is_reserved(**last)) {
+            Some((&reserved, plain)) => {
+                let [high, low] = hex(reserved);
+                out.extend_from_slice(plain);
+                out.extend_from_slice(&[b'%', high, low]);
+            }
+            None => out.extend_from_slice(piece),
+        }
+    }
     Ok(())
 }
 
@@ -127,7 +124,7 @@ fn hex(byte: u8) -> [u8; 2] {
 
 macro_rules! integers {
     ($($method:ident: $type:ty),*) => {$(
-        #[inline]
+        #[inline(always)]
         fn $method(self, number: $type) -> Encoded {
             self.integer(number)
         }
@@ -165,7 +162,7 @@ impl<'a> ser::Serializer for Encoder<'a> {
         self.serialize_str(value.encode_utf8(&mut [0; 4]))
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_str(self, text: &str) -> Encoded {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
         if !text.starts_with('@') && !unsigned.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -193,7 +190,7 @@ impl<'a> ser::Serializer for Encoder<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_some<T: Serialize + ?Sized>(mut self, value: &T) -> Encoded {
         self.somes += 1;
         value.serialize(self.deeper()?)
@@ -211,7 +208,7 @@ impl<'a> ser::Serializer for Encoder<'a> {
         self.variant(name).map(|_| None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> Encoded {
         value.serialize(self.deeper()?)
     }
@@ -245,7 +242,7 @@ impl<'a> ser::Serializer for Encoder<'a> {
         parts.close()
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_tuple(self, len: usize) -> Result<Parts<'a>, KeyError> {
         let brackets = match len {
             1 => Brackets::Transparent,
@@ -255,6 +252,7 @@ impl<'a> ser::Serializer for Encoder<'a> {
         self.open(brackets)
     }
 
+    #[inline]
     fn serialize_tuple_struct(self, _: &'static str, len: usize) -> Result<Parts<'a>, KeyError> {
         self.serialize_tuple(len)
     }
@@ -298,7 +296,7 @@ enum Brackets {
 }
 
 impl Brackets {
-    #[inline]
+    #[inline(always)]
     fn open(self) -> &'static str {
         match self {
             Self::Transparent | Self::Colons => "",
@@ -308,12 +306,12 @@ impl Brackets {
         }
     }
 
-    #[inline]
-    fn close(self) -> &'static str {
+    #[inline(always)]
+    fn close(self) -> Option<u8> {
         match self {
-            Self::Transparent | Self::Colons => "",
-            Self::Round | Self::Named => ")",
-            Self::Square => "]",
+            Self::Transparent | Self::Colons => None,
+            Self::Round | Self::Named => Some(b')'),
+            Self::Square => Some(b']'),
         }
     }
 }
@@ -329,7 +327,7 @@ pub(super) struct Parts<'a> {
 }
 
 impl Parts<'_> {
-    #[inline]
+    #[inline(always)]
     fn separate(&mut self) -> Result<(), KeyError> {
         let out = &mut *self.encoder.out;
         if !std::mem::take(&mut self.is_empty) {
@@ -341,7 +339,7 @@ impl Parts<'_> {
         if out.len() > MAX_BYTES { Err(KeyError::TooLong) } else { Ok(()) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), KeyError> {
         let outer = &mut self.encoder;
         let is_transparent = self.brackets == Brackets::Transparent;
@@ -354,7 +352,7 @@ impl Parts<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), KeyError> {
         self.separate()?;
         self.write(value)
@@ -365,12 +363,14 @@ impl Parts<'_> {
         self.write(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn close(self) -> Encoded {
         if let Some(starts) = self.unsorted.filter(|starts| starts.len() > 1) {
             sort_parts(self.encoder.out, &starts);
         }
-        self.encoder.raw(self.brackets.close())?;
+        if let Some(closing) = self.brackets.close() {
+            self.encoder.out.push(closing);
+        }
         Ok(self.number)
     }
 }
@@ -389,7 +389,7 @@ macro_rules! compound {
             type Ok = Option<u64>;
             type Error = KeyError;
 
-            $(#[inline]
+            $(#[inline(always)]
             fn $method<T: Serialize + ?Sized>(
                 &mut self,
                 $($name: &'static str,)?
@@ -399,7 +399,7 @@ macro_rules! compound {
                 self.$write(value)
             })*
 
-            #[inline]
+            #[inline(always)]
             fn end(self) -> Encoded {
                 self.close()
             }

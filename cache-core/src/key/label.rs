@@ -41,6 +41,7 @@ impl Labels {
 
     /// Adds a tag.
     #[must_use]
+    #[inline]
     pub fn tag(mut self, tag: &impl Display) -> Self {
         self.0.push(Label::new(LabelKind::Tag, tag));
         self

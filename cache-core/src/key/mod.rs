@@ -70,7 +70,7 @@ impl Key {
 }
 
 impl<'a> KeyRef<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode<K: Serialize + ?Sized>(
         key: &K,
         buffer: &'a mut KeyBuffer,
@@ -80,9 +80,8 @@ impl<'a> KeyRef<'a> {
         }
         if buffer.len() > MAX_BYTES {
             return Err(KeyError::TooLong);
-        }
-        if buffer.len() > WHOLE_BYTES {
-            *buffer = shorten(&String::from_utf8_lossy(buffer)).as_bytes().into();
+        } else if buffer.len() > WHOLE_BYTES {
+            shorten_in_place(buffer);
         }
         Ok(Self::Text(buffer))
     }
@@ -105,10 +104,16 @@ impl Hash for KeyRef<'_> {
     }
 }
 
+#[inline(never)]
+fn shorten_in_place(buffer: &mut KeyBuffer) {
+    let short = shorten(str::from_utf8(buffer).expect("the encoder writes only text"));
+    buffer.clear();
+    buffer.extend_from_slice(short.as_bytes());
+}
+
 /// Replaces the end of a long text with a hash of it all.
 ///
 /// The result is longer than any text that is kept whole, so the two kinds never meet.
-#[cold]
 fn shorten(text: &str) -> String {
     let start = &text[..text.floor_char_boundary(WHOLE_BYTES - 56)];
     format!("{start}#{}", blake3::hash(text.as_bytes()))

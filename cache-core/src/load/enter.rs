@@ -1,6 +1,6 @@
 //! Joining the flight.
 
-use super::{Held, Load, Permit, State, Waiter, Want};
+use super::{Held, Load, Permit, Progress, State, Waiter, Want};
 use crate::clock::{Moment, Nanos};
 use crate::entry::Entry;
 use crate::local::{Joined, Pause, Seat, Source, Turn};
@@ -11,12 +11,18 @@ impl Load {
         if self.items[index].chore.is_some()
             && let Some(entry) = self.find_fresh(index)
         {
-            return self.hit(index, entry, Source::Local);
+            return self.hit(index, entry, Source::Local, Moment::now());
         }
         let (binding, item) = (&*self.binding, &mut self.items[index]);
         item.chore = None;
-        item.current = None;
         let (flights, wait) = (&binding.store.flights, binding.policy.wait);
+        let progress = std::mem::replace(&mut item.progress, Progress::Returning);
+        // Most reads are hits, which need a seat only to leave a copy in the process.
+        if progress == Progress::New && !binding.holds_entries && !flights.is_loading(&item.key) {
+            item.state = State::Reading;
+            return;
+        }
+        let standby = item.current.take();
         let joined = if self.want != Want::Peek && Held::contains(&binding.store, &item.key) {
             // The body of this very entry is calling, and would wait for itself.
             item.state = State::Loading(Permit::Uncached);
@@ -29,7 +35,13 @@ impl Load {
                 (waiter.ticket, waiter.address(index))
             })
         };
-        self.follow(index, joined);
+        match joined {
+            Joined::Seated(seat, turn) if progress == Progress::JustMissed => {
+                (item.seat, item.turn, item.current) = (Some(seat), turn, standby);
+                item.state = State::Claiming;
+            }
+            joined => self.follow(index, joined),
+        }
     }
 
     pub(super) fn follow(&mut self, index: usize, joined: Joined) {

@@ -69,7 +69,7 @@ impl Load {
     /// Answers those of these keys that still have a fresh value, or a stale one that may stand in.
     pub(super) async fn answer_with_what_is_left(&mut self, indices: &[usize]) {
         let fetched = match self.binding.route {
-            Some(_) => self.fetch(indices, Moment::now()).await.ok(),
+            Some(_) => self.fetch(indices).await.ok(),
             None => None,
         };
         let mut fetched = fetched.map(IntoIterator::into_iter);

@@ -6,7 +6,7 @@ use crate::clock::{Moment, Nanos};
 use crate::entry::Entry;
 use crate::expiry::Life;
 use crate::key::{KeyRef, Label};
-use crate::local::{Pause, Source};
+use crate::local::{Pause, Resident, Source};
 use crate::manager::Binding;
 use crate::stats::Event;
 use crate::value::{Value, version_of};
@@ -44,26 +44,34 @@ impl Binding {
         if !self.holds_entries {
             return Lookup::Pass(None);
         }
-        let now = Moment::now();
+        let mut chore = None;
         let found = self.store.visit(key, |resident| {
             let entry = &resident.entry;
-            if !want.accepts(entry) || !entry.carries(labels) {
-                return None;
-            }
-            if now >= resident.calm_until {
-                let life = resident.life();
-                if now >= life.fresh_until().min(resident.trusted_until) {
-                    return None;
-                }
-                if let Some(chore) = self.elect(entry.id, &life, resident.trusted_until, want, now)
-                {
-                    return Some(Lookup::Pass(Some((entry.id, chore))));
-                }
-            }
-            self.count(Event::LocalHit);
-            Some(Lookup::Hit(entry.value.as_ref().map(copy)))
+            let is_plain_hit = want.accepts(entry)
+                && entry.carries(labels)
+                && (resident.calm_until.is_ahead()
+                    || self.is_undemanding(resident, want, &mut chore));
+            is_plain_hit.then(|| entry.value.as_ref().map(copy))
         });
-        found.unwrap_or(Lookup::Pass(None))
+        let Some(value) = found else { return Lookup::Pass(chore) };
+        self.count(Event::LocalHit);
+        Lookup::Hit(value)
+    }
+
+    /// Whether an entry near the end of its calm is still fresh, and asks no `chore` of this hit.
+    #[inline(never)]
+    fn is_undemanding(
+        &self,
+        resident: &Resident,
+        want: Want,
+        chore: &mut Option<(u64, Chore)>,
+    ) -> bool {
+        let (now, life, id) = (Moment::now(), resident.life(), resident.entry.id);
+        if now >= life.fresh_until().min(resident.trusted_until) {
+            return false;
+        }
+        *chore = self.elect(id, &life, resident.trusted_until, want, now).map(|chore| (id, chore));
+        chore.is_none()
     }
 
     /// Decides whether this hit on a fresh entry is the one to do some chore.
@@ -100,12 +108,12 @@ impl Binding {
 
 impl Load {
     /// Answers a key with a fresh entry, unless a chore must come first.
-    pub(super) fn hit(&mut self, index: usize, entry: Entry, source: Source) {
+    pub(super) fn hit(&mut self, index: usize, entry: Entry, source: Source, now: Moment) {
         let elected = self.items[index].chore.take().filter(|(id, _)| *id == entry.id);
         let chore = match elected {
             Some((_, chore)) => Some(chore),
             None if source == Source::Remote => {
-                self.binding.elect(entry.id, &entry.life, Moment::NEVER, self.want, Moment::now())
+                self.binding.elect(entry.id, &entry.life, Moment::NEVER, self.want, now)
             }
             None => None,
         };

@@ -1,6 +1,6 @@
 //! The one way from a miss to a value, for single calls, batches and refreshes alike:
 //!
-//! **join the flight → read → claim → body → fill → wake.**
+//! **read → join the flight → claim → body → fill → wake.**
 //!
 //! A [`Load`] takes each of its keys through those steps. It stops when it needs the body, which
 //! the typed code in [`call`](crate::call) runs in the caller's task.
@@ -90,6 +90,7 @@ struct Item {
     key: Key,
     labels: Labels,
     state: State,
+    progress: Progress,
     seat: Option<Seat>,
     turn: Turn,
     /// The upkeep that this caller was elected for, on the entry with this id.
@@ -103,6 +104,15 @@ struct Item {
     /// Whether it was counted as a hit or a miss.
     is_counted: bool,
     has_waited: bool,
+}
+
+/// How a key comes to its flight.
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    New,
+    /// It has read without a seat, so if it gets one at once it can claim.
+    JustMissed,
+    Returning,
 }
 
 enum State {
@@ -149,6 +159,7 @@ impl Load {
             key,
             labels,
             state: State::Entering,
+            progress: Progress::New,
             seat: None,
             turn: Turn::Patient,
             chore,

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Load, Permit, State};
+use super::{Item, Load, Permit, Progress, State, Want};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::local::{Basis, Mark, Source};
@@ -16,11 +16,13 @@ pub(super) type Indices = SmallVec<[usize; 4]>;
 impl Load {
     pub(super) async fn read(&mut self) {
         let indices: Indices = self.indices(|state| matches!(state, State::Reading)).collect();
-        let mark = self.binding.store.mark();
-        match self.fetch(&indices, mark.at).await {
+        // Only a seated caller shares what it reads.
+        let is_seated = indices.iter().any(|&index| self.items[index].seat.is_some());
+        let mark = is_seated.then(|| self.binding.store.mark());
+        match self.fetch(&indices).await {
             Ok(fetched) => {
                 let now = Moment::now();
-                for (index, fetched) in indices.into_iter().zip(fetched) {
+                for (&index, fetched) in indices.iter().zip(fetched) {
                     self.take_in(index, fetched, mark, now);
                 }
             }
@@ -31,31 +33,41 @@ impl Load {
     pub(super) async fn fetch(
         &mut self,
         indices: &[usize],
-        sent: Moment,
     ) -> Result<SmallVec<[Fetched; 1]>, WriterError> {
-        let wanted: SmallVec<[_; 1]> = (indices.iter().map(|&index| &self.items[index]))
-            .map(|item| Wanted {
-                key: &item.key,
-                labels: item.labels.as_slice(),
-                copy: item.current.as_deref(),
-            })
-            .collect();
-        let binding = &*self.binding;
-        let fetched = binding.route().fetch(&wanted, binding.policy.codec, sent).await;
+        let (binding, items) = (&*self.binding, &self.items);
+        let wanted = |&index: &usize| {
+            let Item { key, labels, current, .. } = &items[index];
+            Wanted { key, labels: labels.as_slice(), copy: current.as_deref() }
+        };
+        let fetched = match indices {
+            [only] => {
+                binding.route().fetch_one(wanted(only)).await.map(|one| SmallVec::from_buf([one]))
+            }
+            _ => {
+                let wanted = Vec::from_iter(indices.iter().map(wanted));
+                Box::pin(binding.route().fetch(&wanted, Moment::now()))
+                    .await
+                    .map(SmallVec::from_vec)
+            }
+        };
         fetched.inspect_err(|error| binding.namespace.note_error(error))
     }
 
-    fn take_in(&mut self, index: usize, fetched: Fetched, mark: Mark, now: Moment) {
+    fn take_in(&mut self, index: usize, fetched: Fetched, mark: Option<Mark>, now: Moment) {
         let copy = self.items[index].current.take();
         let replacing = match fetched {
             Fetched::Intact(entry) => {
                 let suits = self.suits(index, &entry);
                 if suits && now < entry.life.fresh_until() {
-                    self.share(index, (&entry, Source::Remote), Basis::CurrentAt(mark), true);
-                    return self.hit(index, entry, Source::Remote);
+                    if let Some(mark) = mark {
+                        self.share(index, (&entry, Source::Remote), Basis::CurrentAt(mark), true);
+                    }
+                    return self.hit(index, entry, Source::Remote, now);
                 }
                 if suits && self.is_spared(&entry, now) {
-                    self.share(index, (&entry, Source::Stale), Basis::CurrentAt(mark), false);
+                    if let Some(mark) = mark {
+                        self.share(index, (&entry, Source::Stale), Basis::CurrentAt(mark), false);
+                    }
                     return self.finish(index, entry.value, Source::Stale);
                 }
                 let replacing = (version_of(entry.id), entry.labels().to_vec());
@@ -74,8 +86,14 @@ impl Load {
         if let Some(copy) = copy {
             self.binding.store.discard(&self.items[index].key, copy.id);
         }
-        self.items[index].replacing = replacing;
-        self.miss(index, State::Claiming);
+        let item = &mut self.items[index];
+        item.replacing = replacing;
+        if item.seat.is_some() {
+            self.miss(index, State::Claiming);
+        } else {
+            item.progress = Progress::JustMissed;
+            self.miss(index, State::Entering);
+        }
     }
 
     /// Gives the key's seat back with `entry`, and keeps that in the process if it `is_keepable`.
@@ -109,7 +127,7 @@ impl Load {
             let item = &mut self.items[index];
             if let Some(entry) = item.current.take_if(|entry| now < entry.life.fresh_until()) {
                 self.finish(index, entry.value, Source::Local);
-            } else if item.seat.is_none() {
+            } else if item.seat.is_none() && self.want != Want::Peek {
                 self.start_over(index);
             } else {
                 let permit = match error {

@@ -77,7 +77,7 @@ impl Load {
                         self.count_wait(index);
                         self.finish(index, entry.value, source);
                     }
-                    Source::Local | Source::Remote => self.hit(index, entry, source),
+                    Source::Local | Source::Remote => self.hit(index, entry, source, Moment::now()),
                 }
             }
             (Message::Seated(seat, _), _) => {

@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeMap, hash_map};
 use std::hash::BuildHasher;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Waker;
 
 use foldhash::HashMap;
@@ -70,6 +70,8 @@ pub(super) enum Audience {
 #[derive(Debug)]
 pub(crate) struct Flights {
     shards: Box<[Mutex<Shard>]>,
+    /// For each shard, whether it has any flight. Readers check this without the lock.
+    is_in_use: [AtomicBool; SHARDS],
     hasher: RandomState,
     tickets: AtomicU64,
 }
@@ -85,6 +87,7 @@ struct Shard {
 struct Flight {
     round: u64,
     seats: usize,
+    is_loading: bool,
     queue: BTreeMap<Ticket, Address>,
     /// The seated caller that waits for another process.
     watcher: Option<Address>,
@@ -104,7 +107,12 @@ struct Locked<'a> {
 impl Default for Flights {
     fn default() -> Self {
         let shards = (0..SHARDS).map(|_| Mutex::default()).collect();
-        Self { shards, hasher: RandomState::default(), tickets: AtomicU64::new(0) }
+        Self {
+            shards,
+            is_in_use: Default::default(),
+            hasher: RandomState::default(),
+            tickets: AtomicU64::new(0),
+        }
     }
 }
 
@@ -116,6 +124,13 @@ impl Flights {
     /// Later than the ticket of everyone who has arrived.
     pub(super) fn next_ticket(&self) -> Ticket {
         Ticket(self.tickets.load(SeqCst))
+    }
+
+    /// Whether a caller has found the entry missing, so that reading it would be in vain.
+    pub(crate) fn is_loading(&self, key: &Key) -> bool {
+        let shard = self.shard_of(key);
+        self.is_in_use[shard].load(Relaxed)
+            && self.shards[shard].lock().flights.get(key).is_some_and(|flight| flight.is_loading)
     }
 
     /// Seats the caller if nobody is working, and queues it otherwise.
@@ -186,7 +201,7 @@ impl Flights {
     ) -> bool {
         self.lock(key, |Locked { flight, .. }| {
             if flight.round == seat.round {
-                flight.stalls_at = stalls_at;
+                (flight.is_loading, flight.stalls_at) = (true, stalls_at);
                 flight.watcher = watcher.or(flight.watcher.take());
             }
             flight.round == seat.round
@@ -268,9 +283,14 @@ impl Flights {
         }
     }
 
+    fn shard_of(&self, key: &Key) -> usize {
+        self.hasher.hash_one(key) as usize % SHARDS
+    }
+
     fn lock<T>(&self, key: &Key, act: impl FnOnce(Locked<'_>) -> T) -> T {
         let mut wakers = Vec::new();
-        let mut shard = self.shards[self.hasher.hash_one(key) as usize % SHARDS].lock();
+        let index = self.shard_of(key);
+        let mut shard = self.shards[index].lock();
         let Shard { flights, serial } = &mut *shard;
         let mut slot = match flights.entry(key.clone()) {
             hash_map::Entry::Occupied(slot) => slot,
@@ -280,6 +300,9 @@ impl Flights {
         if slot.get().seats == 0 && slot.get().put.is_none() {
             debug_assert!(slot.get().queue.is_empty(), "a queue always has a seated caller");
             slot.remove();
+        }
+        if self.is_in_use[index].load(Relaxed) == flights.is_empty() {
+            self.is_in_use[index].store(!flights.is_empty(), Relaxed);
         }
         drop(shard);
         wakers.into_iter().for_each(Waker::wake);
@@ -297,6 +320,7 @@ impl Flight {
         Self {
             round,
             seats: 0,
+            is_loading: false,
             queue: BTreeMap::new(),
             watcher: None,
             stalls_at: Moment::NEVER,
@@ -328,6 +352,7 @@ impl Locked<'_> {
     fn end_round(&mut self) {
         self.flight.round = next(self.serial);
         self.flight.seats = 0;
+        self.flight.is_loading = false;
         self.wakers.extend(self.flight.recheck());
         self.promote(Turn::Patient);
     }

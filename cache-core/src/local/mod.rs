@@ -14,6 +14,7 @@ pub(crate) use self::inbox::{Address, Inbox, Message, Source};
 pub(crate) use self::labels::LabelBoard;
 pub(crate) use self::pauses::Pause;
 pub(crate) use self::store::{Basis, Keep, Mark, Store};
+pub(crate) use self::table::Resident;
 
 #[cfg(not(test))]
 use parking_lot::Mutex;

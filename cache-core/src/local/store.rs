@@ -8,9 +8,10 @@ use super::pauses::Pauses;
 use super::table::{Resident, Table};
 use super::{LabelBoard, PutToken, Seat, Source, Ticket};
 use crate::ValueError;
-use crate::clock::Moment;
+use crate::clock::{Moment, RoughDeadline};
 use crate::config::Policy;
 use crate::entry::Entry;
+use crate::expiry::Life;
 use crate::key::{Key, KeyRef};
 
 /// This process's entries and flights for one cache name and one value type.
@@ -162,7 +163,8 @@ impl Store {
         self.flights.exclusively(key, || {
             if let Some(mut resident) = self.resident(key, id) {
                 resident.entry.life.slide(now);
-                self.settle_in(resident, policy);
+                resident.calm_until = calm_until(&resident.life(), resident.trusted_until, policy);
+                self.table.insert(resident);
             }
         });
     }
@@ -205,24 +207,22 @@ impl Store {
         Keep { weight, trusted_until }: Keep,
         policy: &Policy,
     ) {
-        let resident = Resident {
+        let life = Resident::life_of(entry, &cells, trusted_until);
+        self.table.insert(Resident {
             key: key.clone(),
             entry: entry.clone(),
-            calm_until: mark.at,
+            calm_until: calm_until(&life, trusted_until, policy),
             trusted_until,
             generation: mark.generation,
             cells,
             weight,
-        };
-        self.settle_in(resident, policy);
+        });
     }
+}
 
-    fn settle_in(&self, mut resident: Resident, policy: &Policy) {
-        let life = resident.life();
-        resident.calm_until = (life.fresh_until())
-            .min(life.slides_from())
-            .min(life.refreshes_from(policy.beta))
-            .min(policy.revalidates_from(resident.trusted_until));
-        self.table.insert(resident);
-    }
+fn calm_until(life: &Life, trusted_until: Moment, policy: &Policy) -> RoughDeadline {
+    let first_chore = (life.slides_from())
+        .min(life.refreshes_from(policy.beta))
+        .min(policy.revalidates_from(trusted_until));
+    RoughDeadline::before(life.fresh_until().min(first_chore))
 }

@@ -9,7 +9,7 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{Equivalent, OptionsBuilder, Weighter};
 
 use super::labels::Cell;
-use crate::clock::Moment;
+use crate::clock::{Moment, RoughDeadline};
 use crate::entry::Entry;
 use crate::expiry::Life;
 use crate::key::{Key, KeyRef};
@@ -23,7 +23,7 @@ pub(crate) struct Resident {
     pub(super) key: Key,
     pub(crate) entry: Entry,
     /// Until then a hit has nothing to decide: no expiry, refresh or other chore is near.
-    pub(crate) calm_until: Moment,
+    pub(crate) calm_until: RoughDeadline,
     /// For a near copy, when it must be read from the store again.
     pub(crate) trusted_until: Moment,
     pub(super) generation: u64,
@@ -34,10 +34,17 @@ pub(crate) struct Resident {
 impl Resident {
     /// The entry's life, under its group's present deadline.
     pub(crate) fn life(&self) -> Life {
-        let mut life = self.entry.life;
+        Self::life_of(&self.entry, &self.cells, self.trusted_until)
+    }
+
+    pub(super) fn life_of(entry: &Entry, cells: &[Arc<Cell>], trusted_until: Moment) -> Life {
+        let mut life = entry.life;
         // A near copy has the deadline that the store gave.
-        if self.trusted_until == Moment::NEVER {
-            self.cells.iter().filter_map(|cell| cell.group_term()).for_each(|g| life.join_group(g));
+        if trusted_until == Moment::NEVER {
+            cells
+                .iter()
+                .filter_map(|cell| cell.group_term())
+                .for_each(|term| life.join_group(term));
         }
         life
     }

@@ -27,13 +27,15 @@ pub(crate) struct Blueprint<'a> {
 
 /// A call site as one manager runs it, worked out once.
 #[derive(Debug)]
+// Keeps the reference count, which every miss writes, off the lines that every hit reads.
+#[repr(align(128))]
 pub(crate) struct Binding {
     pub(crate) tiers: Arc<Tiers>,
     pub(crate) namespace: Arc<Namespace>,
     pub(crate) store: Arc<Store>,
     pub(crate) policy: Policy,
     /// Absent if entries stay in the process.
-    pub(crate) route: Option<Route>,
+    pub(crate) route: Option<Arc<Route>>,
     /// Whether the in-process tier is used, alone or as a near cache.
     pub(crate) holds_entries: bool,
     has_result_tags: bool,
@@ -53,12 +55,8 @@ impl Binding {
             );
         }
         let policy = Policy::new(&explicit, &tiers.settings.defaults);
-        let route = tiers.remote.clone().zip(value_type.wire).map(|(remote, wire)| Route {
-            keys: remote.keys.cache(name),
-            shape: wire.shape(version, policy.codec),
-            remote,
-            wire,
-        });
+        let route = (tiers.remote.clone().zip(value_type.wire))
+            .map(|(remote, wire)| Arc::new(Route::new(remote, name, wire, version, policy.codec)));
         let id = StoreId { value_type: value_type.id, version, is_routed: route.is_some() };
         Self {
             tiers: tiers.clone(),
@@ -77,7 +75,7 @@ impl Binding {
         self.namespace.counters.count(event);
     }
 
-    pub(crate) fn route(&self) -> &Route {
+    pub(crate) fn route(&self) -> &Arc<Route> {
         self.route.as_ref().expect("only calls with a store reach the steps that use it")
     }
 
@@ -121,20 +119,11 @@ struct Link {
 
 impl Bindings {
     #[inline]
-    pub(crate) fn get<'a>(
-        &self,
-        id: (TypeId, u32),
-        tiers: &Arc<Tiers>,
-        blueprint: impl Fn() -> Blueprint<'a>,
-    ) -> &Arc<Binding> {
-        match self.0.get() {
-            Some(link) if link.id == id => &link.binding,
-            _ => self.find_or_add(id, tiers, &blueprint),
-        }
+    pub(crate) fn first(&self, id: (TypeId, u32)) -> Option<&Arc<Binding>> {
+        self.0.get().filter(|link| link.id == id).map(|link| &link.binding)
     }
 
-    #[cold]
-    fn find_or_add<'a>(
+    pub(crate) fn find_or_add<'a>(
         &self,
         id: (TypeId, u32),
         tiers: &Arc<Tiers>,

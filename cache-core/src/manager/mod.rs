@@ -152,9 +152,13 @@ impl CacheManager {
     }
 
     #[inline]
-    pub(crate) fn site_bindings(&self, site: usize) -> &Bindings {
+    pub(crate) fn known_site(&self, site: usize) -> Option<&Bindings> {
+        self.0.sites.get(site)
+    }
+
+    pub(crate) fn site(&self, site: usize) -> &Bindings {
         loop {
-            match self.0.sites.get(site) {
+            match self.known_site(site) {
                 Some(bindings) => return bindings,
                 None if self.0.sites.count() <= site => _ = self.0.sites.push(Bindings::default()),
                 // Another thread is adding it.

@@ -24,7 +24,6 @@ pub(crate) struct Scope {
 
 impl Scope {
     /// Calls `act` with the manager of a call, and whether that call may read from it.
-    #[inline]
     pub(crate) fn with_manager<T>(
         explicit: Option<&CacheManager>,
         act: impl FnOnce(&CacheManager, bool) -> T,
@@ -32,14 +31,24 @@ impl Scope {
         let mut act = Some(act);
         let mut act_in = |scope: Option<&Self>| {
             let scoped = || scope?.manager.as_ref();
-            let global = || INSTALLED.get().unwrap_or_else(|| &EMBEDDED);
             let act = act.take().expect("only one of the two calls runs");
             act(
-                explicit.or_else(scoped).unwrap_or_else(global),
+                explicit.or_else(scoped).unwrap_or_else(|| Self::global()),
                 !scope.is_some_and(|s| s.skips_reads),
             )
         };
         SCOPE.try_with(|scope| act_in(Some(scope))).unwrap_or_else(|_| act_in(None))
+    }
+
+    /// The manager of a call, if its task has no scope to say otherwise.
+    #[inline]
+    pub(crate) fn unscoped(explicit: Option<&CacheManager>) -> Option<&CacheManager> {
+        SCOPE.try_with(|_| ()).is_err().then(|| explicit.unwrap_or_else(|| Self::global()))
+    }
+
+    #[inline]
+    fn global() -> &'static CacheManager {
+        INSTALLED.get().unwrap_or_else(|| &EMBEDDED)
     }
 
     #[inline]

@@ -23,8 +23,6 @@ pub(crate) struct Tiers {
 
 impl Tiers {
     pub(super) fn start(settings: Settings, writer: Option<Box<dyn CacheWriter>>) -> Arc<Self> {
-        // The first reading calibrates the clock, which no call should have to wait for.
-        crate::clock::Moment::now();
         let tiers = Arc::new(Self {
             remote: writer.map(|writer| Arc::new(Remote::new(writer, settings.prefix()))),
             settings,

@@ -1,10 +1,8 @@
 //! Reads entries from the store and checks them against their stamps.
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 
 use super::{Route, StampName, Stamps, mismatch};
-use crate::Codec;
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::expiry::Life;
@@ -20,7 +18,7 @@ pub(crate) struct Wanted<'a> {
     pub(crate) copy: Option<&'a Entry>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) enum Fetched {
     Missing,
     /// Its stamps match. It may have expired.
@@ -39,16 +37,19 @@ impl Route {
     pub(crate) async fn fetch(
         &self,
         wanted: &[Wanted<'_>],
-        codec: Codec,
         sent: Moment,
-    ) -> Result<SmallVec<[Fetched; 1]>, WriterError> {
+    ) -> Result<Vec<Fetched>, WriterError> {
+        let labelled =
+            wanted.iter().map(|wanted| wanted.labels).filter(|labels| !labels.is_empty());
         let mut stamps: Stamps =
-            wanted.iter().flat_map(|wanted| StampName::for_labels(wanted.labels)).collect();
+            labelled.flat_map(StampName::for_labels).chain([StampName::Cache]).collect();
         let reads = wanted.iter().map(|wanted| Op::Read(self.slot(wanted.key)));
-        let mut replies = self.remote.execute(reads.chain(stamps.read(self)).collect()).await?;
+        let mut ops = Vec::with_capacity(wanted.len() + stamps.len());
+        ops.extend(reads.chain(stamps.read(self)));
+        let mut replies = self.remote.execute(ops).await?;
         stamps.absorb(replies.drain(wanted.len()..), sent)?;
 
-        let envelopes: SmallVec<[_; 1]> = (replies.iter())
+        let envelopes: Vec<_> = (replies.iter())
             .map(|reply| match reply {
                 Reply::Record(record) => Envelope::parse(&record.bytes),
                 _ => None,
@@ -65,19 +66,27 @@ impl Route {
             stamps.merge(undeclared);
         }
 
-        let judge = |((reply, envelope), wanted): ((_, &Option<_>), &Wanted<'_>)| match reply {
-            &Reply::Missing => Ok(Fetched::Missing),
-            Reply::Corrupt => Ok(Fetched::Unreadable(None)),
-            Reply::Record(record) => {
-                let opened = envelope.as_ref().and_then(|envelope| {
-                    self.open((record, sent), envelope, &stamps, wanted.copy, codec)
-                });
-                let unreadable = || Fetched::Unreadable(Some(Envelope::version(&record.bytes)));
-                Ok(opened.unwrap_or_else(unreadable))
-            }
-            _ => Err(mismatch()),
-        };
-        replies.iter().zip(&envelopes).zip(wanted).map(judge).collect()
+        let judge =
+            |((reply, envelope), wanted): ((&Reply, &Option<Envelope<'_>>), &Wanted<'_>)| {
+                match reply {
+                    Reply::Missing => Ok(Fetched::Missing),
+                    Reply::Corrupt => Ok(Fetched::Unreadable(None)),
+                    Reply::Record(record) => {
+                        let opened = envelope.as_ref().and_then(|envelope| {
+                            self.open((record, sent), envelope, &stamps, wanted.copy)
+                        });
+                        let unreadable =
+                            || Fetched::Unreadable(Some(Envelope::version(&record.bytes)));
+                        Ok(opened.unwrap_or_else(unreadable))
+                    }
+                    _ => Err(mismatch()),
+                }
+            };
+        let mut fetched = Vec::with_capacity(wanted.len());
+        for answer in replies.iter().zip(&envelopes).zip(wanted) {
+            fetched.push(judge(answer)?);
+        }
+        Ok(fetched)
     }
 
     fn open(
@@ -86,7 +95,6 @@ impl Route {
         envelope: &Envelope<'_>,
         stamps: &Stamps,
         copy: Option<&Entry>,
-        codec: Codec,
     ) -> Option<Fetched> {
         let id = envelope.id;
         // Counting from when the read was sent can only end the entry early.
@@ -102,7 +110,7 @@ impl Route {
         let value: Option<Value> = match copy.filter(|copy| copy.id == id) {
             Some(copy) => copy.value.clone(),
             None => match envelope.payload.unpack().ok()? {
-                Some(encoded) => Some((self.wire.decode)(&encoded, codec).ok()?),
+                Some(encoded) => Some((self.wire.decode)(&encoded, self.codec).ok()?),
                 None => None,
             },
         };

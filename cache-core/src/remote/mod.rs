@@ -1,6 +1,7 @@
 //! The shared tier: the protocol that this process speaks to its [`CacheWriter`].
 
 mod backlog;
+mod convoy;
 mod deposit;
 mod fetch;
 mod keyspace;
@@ -13,18 +14,19 @@ use std::sync::atomic::AtomicBool;
 
 use self::backlog::Backlog;
 pub(crate) use self::backlog::Deletion;
+use self::convoy::Convoys;
 pub(crate) use self::deposit::{Deposit, Write};
 pub(crate) use self::fetch::{Fetched, Wanted};
 pub(crate) use self::keyspace::{CacheKeys, Keyspace, Subject};
 pub(crate) use self::leases::Leases;
 use self::leases::Renewals;
 pub(crate) use self::stamps::{StampName, Stamps};
-use crate::ValueError;
 use crate::config::Policy;
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::value::{MAX_LABELS, Payload, Wire};
 use crate::writer::{CacheWriter, Op, Reply, Shape, Slot, WriterError};
+use crate::{Codec, ValueError};
 
 /// A manager's writer, with the work that is still owed to it.
 pub(crate) struct Remote {
@@ -43,8 +45,10 @@ pub(crate) struct Remote {
 pub(crate) struct Route {
     pub(crate) remote: Arc<Remote>,
     pub(crate) keys: CacheKeys,
-    pub(crate) wire: Wire,
-    pub(crate) shape: Shape,
+    wire: Wire,
+    shape: Shape,
+    codec: Codec,
+    convoys: Convoys,
 }
 
 impl Remote {
@@ -75,6 +79,17 @@ impl Remote {
 }
 
 impl Route {
+    pub(crate) fn new(
+        remote: Arc<Remote>,
+        name: &str,
+        wire: Wire,
+        version: u32,
+        codec: Codec,
+    ) -> Self {
+        let (keys, shape) = (remote.keys.cache(name), wire.shape(version, codec));
+        Self { remote, keys, wire, shape, codec, convoys: Convoys::default() }
+    }
+
     pub(crate) fn slot(&self, key: &Key) -> Slot {
         Slot { key: self.keys.entry(key), shape: self.shape }
     }
@@ -88,7 +103,7 @@ impl Route {
             return Err(ValueError::TooManyTags);
         }
         let Some(value) = &entry.value else { return Ok(Payload::NotFound) };
-        Ok(Payload::pack((self.wire.encode)(value, policy.codec)?, policy.compress_above))
+        Ok(Payload::pack((self.wire.encode)(value, self.codec)?, policy.compress_above))
     }
 }
 

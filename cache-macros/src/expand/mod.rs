@@ -147,6 +147,7 @@ fn bare(code: &Expr) -> &Expr {
 /// A key that borrows each of its parts.
 fn key(code: &Expr) -> TokenStream {
     match bare(code) {
+        Expr::Tuple(tuple) if tuple.elems.len() == 1 => key(&tuple.elems[0]),
         Expr::Tuple(tuple) => {
             let parts = tuple.elems.iter().map(key);
             quote!((#(#parts,)*))

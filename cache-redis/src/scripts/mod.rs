@@ -29,10 +29,10 @@ macro_rules! scripts {
 }
 
 scripts! {
-    CLAIM = "entry.lua" "claim.lua";
+    CLAIM = "claim_new.lua" "entry.lua" "claim.lua";
     RENEW = "entry.lua" "renew.lua";
     RELEASE = "entry.lua" "release.lua";
-    FILL = "entry.lua" "fill.lua";
+    FILL = "fill_new.lua" "entry.lua" "fill.lua";
     TOUCH = "entry.lua" "touch.lua";
     BEGIN_PUT = "entry.lua" "begin_put.lua";
     PUT = "entry.lua" "put.lua";

@@ -10,7 +10,12 @@ const SPAN: Duration = Duration::from_millis(200);
 pub type Trial<'a> = Box<dyn Fn() -> LocalBoxFuture<'a, f64> + 'a>;
 
 /// Runs the contenders in turns. Each ratio is that one's median time over the first one's.
-pub async fn compare(title: &str, contenders: Vec<(&str, Trial<'_>)>) {
+pub async fn compare(title: &str, mut contenders: Vec<(&str, Trial<'_>)>) {
+    // For profiling: `ONLY=ours ROW="512 caller"` runs one contender of the rows that match.
+    contenders.retain(|(name, _)| std::env::var("ONLY").ok().is_none_or(|only| only == *name));
+    if contenders.is_empty() || std::env::var("ROW").is_ok_and(|row| !title.contains(&row)) {
+        return;
+    }
     let mut times = vec![Vec::new(); contenders.len()];
     // The first round warms up.
     for round in 0..=ROUNDS {

@@ -59,6 +59,7 @@ pub async fn keys() {
         id
     }
     #[cached(max_size = 100_000, ttl_secs = 300, sync_writes = "by_key", key = "(String, u64)", convert = "{ (tenant.to_owned(), id) }")]
+    #[allow(unused_variables)]
     async fn pair_by_key(tenant: &str, id: u64) -> u64 {
         id
     }

@@ -117,7 +117,7 @@ async fn slow_load() -> Product {
     Product::new(1)
 }
 
-fn herd_on<N: Sync, F: Future<Output = Product> + Send + 'static>(
+fn herd_on<N: Sync + 'static, F: Future<Output = Product> + Send + 'static>(
     nodes: Vec<N>,
     call: impl Fn(&'static N, u64) -> F + Copy + Send + 'static,
 ) -> Trial<'static> {
@@ -140,6 +140,7 @@ pub async fn herd() {
         slow_load().await
     }
     #[cachekit::cachekit(client = cache, ttl = 300, interop = "slow", namespace = "bench")]
+    #[allow(unused_variables)]
     async fn slow_kit(cache: &CacheKit, id: u64) -> Result<Product, CachekitError> {
         Ok(slow_load().await)
     }

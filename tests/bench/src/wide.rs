@@ -63,7 +63,7 @@ pub async fn scale(redis: &Redis) {
                 let $handle = $handle.clone();
                 trial(callers, move |$n| {
                     let $handle = $handle.clone();
-                    async move { drop($call.await.unwrap()) }
+                    async move { $call.await.unwrap() }
                 })
             }};
         }

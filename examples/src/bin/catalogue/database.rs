@@ -39,7 +39,8 @@ impl Database {
         let pool = pool.with_context(|| format!("cannot open the database {path}"))?;
         // The write lock keeps a second copy of the service from seeding too.
         let mut seeding = pool.begin_with("BEGIN IMMEDIATE").await?;
-        if sqlx::query_scalar::<_, i64>("PRAGMA user_version").fetch_one(&mut *seeding).await? == 0 {
+        if sqlx::query_scalar::<_, i64>("PRAGMA user_version").fetch_one(&mut *seeding).await? == 0
+        {
             sqlx::raw_sql(include_str!("seed.sql")).execute(&mut *seeding).await?;
         }
         seeding.commit().await?;

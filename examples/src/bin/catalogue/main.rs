@@ -47,13 +47,17 @@ async fn main() -> anyhow::Result<()> {
     let manager = builder.build()?;
     manager.install()?;
 
-    let port: u16 = variable("PORT").map_or(Ok(3000), |port| port.parse()).context("PORT is not a port")?;
+    let port: u16 =
+        variable("PORT").map_or(Ok(3000), |port| port.parse()).context("PORT is not a port")?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {port}; set PORT"))?;
-    let database = Database::open(variable("DATABASE").as_deref().unwrap_or("catalogue.db")).await?;
+    let database =
+        Database::open(variable("DATABASE").as_deref().unwrap_or("catalogue.db")).await?;
     let stop = stop_signal()?;
     println!("listening on http://{}", listener.local_addr()?);
-    axum::serve(listener, routes::router(database.clone(), metrics)).with_graceful_shutdown(stop).await?;
+    axum::serve(listener, routes::router(database.clone(), metrics))
+        .with_graceful_shutdown(stop)
+        .await?;
 
     database.pool.close().await;
     manager.shutdown().await.context("some evictions did not reach Redis")
@@ -65,14 +69,18 @@ fn variable(name: &str) -> Option<String> {
 
 fn cache_settings() -> anyhow::Result<Settings> {
     let file = variable("CACHE_CONFIG").map_or_else(|| Toml::file("cache.toml"), Toml::file_exact);
-    Figment::from(file).merge(Env::prefixed("CACHE__").split("__")).extract().context("cache settings")
+    Figment::from(file)
+        .merge(Env::prefixed("CACHE__").split("__"))
+        .extract()
+        .context("cache settings")
 }
 
 #[cfg(unix)]
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
 
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

@@ -39,7 +39,8 @@ pub(crate) async fn update(db: &Database, id: u32, update: Update) -> Result<Opt
 /// Returns whether there was such a product.
 #[cache_evict(name = "products", key = "id")]
 pub(crate) async fn delete(db: &Database, id: u32) -> Result<bool> {
-    let deleted = sqlx::query("DELETE FROM products WHERE id = ?").bind(id).execute(&db.pool).await?;
+    let deleted =
+        sqlx::query("DELETE FROM products WHERE id = ?").bind(id).execute(&db.pool).await?;
     Ok(deleted.rows_affected() > 0)
 }
 
@@ -60,6 +61,7 @@ pub(crate) async fn set_prices(db: &Database, prices: BTreeMap<u32, u32>) -> Res
 
 #[cache_evict(name = "products", key = "id")]
 async fn set_price(connection: &mut SqliteConnection, id: u32, price_cents: u32) -> Result<bool> {
-    let update = sqlx::query("UPDATE products SET price_cents = ? WHERE id = ?").bind(price_cents).bind(id);
+    let update =
+        sqlx::query("UPDATE products SET price_cents = ? WHERE id = ?").bind(price_cents).bind(id);
     Ok(update.execute(connection).await?.rows_affected() > 0)
 }

@@ -70,8 +70,13 @@ struct Ids {
     ids: String,
 }
 
-async fn read_many(app: App, Query(Ids { ids }): Query<Ids>) -> Result<Json<Vec<Product>>, AppError> {
-    let parse = |id: &str| id.parse().map_err(|_| AppError::BadRequest(format!("{id:?} is not a product id")));
+async fn read_many(
+    app: App,
+    Query(Ids { ids }): Query<Ids>,
+) -> Result<Json<Vec<Product>>, AppError> {
+    let parse = |id: &str| {
+        id.parse().map_err(|_| AppError::BadRequest(format!("{id:?} is not a product id")))
+    };
     let ids = ids.split(',').map(str::trim).filter(|id| !id.is_empty());
     let ids: Vec<u32> = ids.map(parse).collect::<Result<_, _>>()?;
     if ids.len() > MOST_IDS {
@@ -80,7 +85,11 @@ async fn read_many(app: App, Query(Ids { ids }): Query<Ids>) -> Result<Json<Vec<
     Ok(Json(products::products(&app.db, &ids).await?.into_values().collect()))
 }
 
-async fn update(app: App, Path(id): Path<u32>, Json(update): Json<Update>) -> Result<Json<Product>, AppError> {
+async fn update(
+    app: App,
+    Path(id): Path<u32>,
+    Json(update): Json<Update>,
+) -> Result<Json<Product>, AppError> {
     products::update(&app.db, id, update).await?.map(Json).ok_or(AppError::NotFound)
 }
 
@@ -88,7 +97,10 @@ async fn delete(app: App, Path(id): Path<u32>) -> Result<StatusCode, AppError> {
     changed(products::delete(&app.db, id).await?)
 }
 
-async fn set_prices(app: App, Json(prices): Json<BTreeMap<u32, u32>>) -> Result<StatusCode, AppError> {
+async fn set_prices(
+    app: App,
+    Json(prices): Json<BTreeMap<u32, u32>>,
+) -> Result<StatusCode, AppError> {
     changed(products::set_prices(&app.db, prices).await?)
 }
 

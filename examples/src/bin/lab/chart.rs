@@ -17,7 +17,8 @@ const WAITERS: RGBColor = RGBColor(30, 105, 185);
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 pub(crate) fn draw(path: &Path, title: &str, runs: &[Run]) -> anyhow::Result<()> {
-    let page = SVGBackend::new(path, (960, 84 + ROW_HEIGHT * runs.len() as u32)).into_drawing_area();
+    let page =
+        SVGBackend::new(path, (960, 84 + ROW_HEIGHT * runs.len() as u32)).into_drawing_area();
     page.fill(&WHITE)?;
     let text = |text: &str, size, color: &RGBColor, at| {
         page.draw_text(text, &("sans-serif", size).into_font().color(color), at)
@@ -26,13 +27,21 @@ pub(crate) fn draw(path: &Path, title: &str, runs: &[Run]) -> anyhow::Result<()>
     text("Database loads running at once", 18, &LOADS, (250, 50))?;
     text("Callers waiting at once", 18, &WAITERS, (625, 50))?;
 
-    let loads: Vec<_> = runs.iter().map(|run| at_once(run.loads.iter().map(|(at, _)| (*at, crate::source::LOAD_TIME)))).collect();
+    let loads: Vec<_> = runs
+        .iter()
+        .map(|run| at_once(run.loads.iter().map(|(at, _)| (*at, crate::source::LOAD_TIME))))
+        .collect();
     let waiters: Vec<_> = runs.iter().map(|run| at_once(run.waits())).collect();
     let rows = page.margin(76, 8, 205, 8).split_evenly((runs.len(), 2));
     for (index, (run, panels)) in runs.iter().zip(rows.chunks(2)).enumerate() {
         let top = 90 + (ROW_HEIGHT as usize * index) as i32;
         text(run.defence.name(), 20, &INK, (16, top))?;
-        text(&format!("{} loads, peak {}", run.loads.len(), run.peak()), 16, &LOADS, (16, top + 23))?;
+        text(
+            &format!("{} loads, peak {}", run.loads.len(), run.peak()),
+            16,
+            &LOADS,
+            (16, top + 23),
+        )?;
         text(&format!("{} callers waited", run.waits().count()), 16, &WAITERS, (16, top + 41))?;
         panel(&panels[0], &loads[index], top_of(&loads), LOADS)?;
         panel(&panels[1], &waiters[index], top_of(&waiters), WAITERS)?;
@@ -45,7 +54,11 @@ fn at_once(spans: impl Iterator<Item = (Duration, Duration)>) -> Vec<u32> {
     let step = |time: Duration| time.div_duration_f64(STEP).ceil() as usize;
     let mut counts = vec![0; step(SPAN)];
     for (start, length) in spans {
-        counts.iter_mut().take(step(start + length)).skip(step(start)).for_each(|count| *count += 1);
+        counts
+            .iter_mut()
+            .take(step(start + length))
+            .skip(step(start))
+            .for_each(|count| *count += 1);
     }
     counts
 }

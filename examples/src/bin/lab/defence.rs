@@ -71,9 +71,13 @@ impl Fleet {
         let mut nodes = Vec::new();
         for _ in 0..NODES {
             let writer = RedisCacheWriter::open(&redis.url())?;
-            let manager = CacheManager::builder().writer(writer).defaults(defence.config()?).build()?;
+            let manager =
+                CacheManager::builder().writer(writer).defaults(defence.config()?).build()?;
             cache_tests::connected(&manager).await;
-            nodes.push((manager, redis::Client::open(redis.url())?.get_multiplexed_async_connection().await?));
+            nodes.push((
+                manager,
+                redis::Client::open(redis.url())?.get_multiplexed_async_connection().await?,
+            ));
         }
         Ok(Self { defence, source: Source::default(), nodes })
     }

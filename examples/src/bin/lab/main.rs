@@ -25,9 +25,14 @@ async fn main() -> anyhow::Result<()> {
     let folder = PathBuf::from(std::env::args().nth(1).unwrap_or("lab-output".to_owned()));
     std::fs::create_dir_all(&folder)?;
     let redis = Redis::start();
-    println!("{RATE} requests/s for {SPAN:?} on 4 nodes; a load takes {LOAD_TIME:?}; the TTL is {TTL:?}");
+    println!(
+        "{RATE} requests/s for {SPAN:?} on 4 nodes; a load takes {LOAD_TIME:?}; the TTL is {TTL:?}"
+    );
 
-    for (keys, title, file) in [(1, "One hot key", "hot-key.svg"), (100, "100 keys filled at the same moment", "many-keys.svg")] {
+    for (keys, title, file) in [
+        (1, "One hot key", "hot-key.svg"),
+        (100, "100 keys filled at the same moment", "many-keys.svg"),
+    ] {
         println!("\n{title}\n\n{}", Run::HEADER);
         let mut runs = Vec::new();
         for defence in Defence::ALL {

@@ -37,7 +37,12 @@ pub(crate) async fn run(fleet: Fleet, keys: u64) -> anyhow::Result<Run> {
     for request in 0..RATE as usize * SPAN.as_secs() as usize {
         ticks.tick().await;
         if request.is_multiple_of(RATE as usize) {
-            progress(&format!("{}: {}/{} s", fleet.defence.name(), start.elapsed().as_secs(), SPAN.as_secs()));
+            progress(&format!(
+                "{}: {}/{} s",
+                fleet.defence.name(),
+                start.elapsed().as_secs(),
+                SPAN.as_secs()
+            ));
         }
         let (fleet, key, sent) = (fleet.clone(), rng.random_range(0..keys), Instant::now());
         // Its own task, so that giving up on it cannot strand the baseline's lock.
@@ -49,12 +54,15 @@ pub(crate) async fn run(fleet: Fleet, keys: u64) -> anyhow::Result<Run> {
             Ok(((sent - start, sent.elapsed()), answer))
         }));
     }
-    let (requests, answers): (_, Vec<_>) = try_join_all(requests).await?.into_iter().collect::<anyhow::Result<_>>()?;
+    let (requests, answers): (_, Vec<_>) =
+        try_join_all(requests).await?.into_iter().collect::<anyhow::Result<_>>()?;
     answers.iter().for_each(|unanswered| unanswered.abort());
     progress("");
 
     let began: Vec<_> = fleet.source.take_loads().into_iter().map(|at| at - start).collect();
-    let running = |index: usize| 1 + index - began.partition_point(|&earlier| earlier + LOAD_TIME <= began[index]);
+    let running = |index: usize| {
+        1 + index - began.partition_point(|&earlier| earlier + LOAD_TIME <= began[index])
+    };
     let loads = (0..began.len()).map(|index| (began[index], running(index))).collect();
     Ok(Run { defence: fleet.defence, requests, loads })
 }
@@ -80,10 +88,15 @@ impl Run {
     }
 
     pub(crate) fn row(&self) -> String {
-        let mut millis: Vec<_> = self.requests.iter().map(|(_, took)| took.as_secs_f64() * 1e3).collect();
+        let mut millis: Vec<_> =
+            self.requests.iter().map(|(_, took)| took.as_secs_f64() * 1e3).collect();
         millis.sort_by(f64::total_cmp);
-        let [p50, p99, max] = [50, 99, 100].map(|percent| millis[(millis.len() - 1) * percent / 100]);
-        let (name, loads, peak, waited) = (self.defence.name(), self.loads.len(), self.peak(), self.waits().count());
-        format!("| {name:<19} | {loads:>5} | {peak:>10} | {waited:>6} | {p50:>7.1} | {p99:>7.1} | {max:>7.1} |")
+        let [p50, p99, max] =
+            [50, 99, 100].map(|percent| millis[(millis.len() - 1) * percent / 100]);
+        let (name, loads, peak, waited) =
+            (self.defence.name(), self.loads.len(), self.peak(), self.waits().count());
+        format!(
+            "| {name:<19} | {loads:>5} | {peak:>10} | {waited:>6} | {p50:>7.1} | {p99:>7.1} | {max:>7.1} |"
+        )
     }
 }

@@ -67,7 +67,14 @@ impl Rig {
             Topology::Sentinel => Deployment::Sentinel(Sentinels::start().into()),
         };
         let histories = TempDir::new().unwrap();
-        let mut rig = Self { workers: Vec::new(), deployment, histories, source: source.url(), seed, started: 0 };
+        let mut rig = Self {
+            workers: Vec::new(),
+            deployment,
+            histories,
+            source: source.url(),
+            seed,
+            started: 0,
+        };
         rig.workers = (0..WORKERS).map(|place| rig.spawn(place)).collect();
         rig
     }
@@ -79,8 +86,16 @@ impl Rig {
             Deployment::Sentinel(sentinels) => (Topology::Sentinel, sentinels.urls()),
         };
         self.started += 1;
-        let (worker, history) = (self.started, self.histories.path().join(self.started.to_string()));
-        let orders = Orders { worker, seed: self.seed, topology, urls, source: self.source.clone(), history };
+        let (worker, history) =
+            (self.started, self.histories.path().join(self.started.to_string()));
+        let orders = Orders {
+            worker,
+            seed: self.seed,
+            topology,
+            urls,
+            source: self.source.clone(),
+            history,
+        };
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.arg("--worker").arg(serde_json::to_string(&orders).unwrap()).stdin(Stdio::piped());
         Process(command.spawn().unwrap())
@@ -89,9 +104,12 @@ impl Rig {
     pub(crate) fn possible_faults(&self) -> Vec<Fault> {
         use Fault::*;
 
-        let flows = [Flow::Delayed(Duration::from_millis(10)), Flow::Silent, Flow::NoticesHeld, Flow::Cut];
+        let flows =
+            [Flow::Delayed(Duration::from_millis(10)), Flow::Silent, Flow::NoticesHeld, Flow::Cut];
         let own = match self.deployment {
-            Deployment::Single(..) => [&flows.map(Link)[..], &[FreezeRedis, RestartRedis, FlushScripts]].concat(),
+            Deployment::Single(..) => {
+                [&flows.map(Link)[..], &[FreezeRedis, RestartRedis, FlushScripts]].concat()
+            }
             Deployment::Cluster(_) => vec![Reshard, Reshard, PlannedFailover, CrashPrimary],
             Deployment::Sentinel(_) => vec![PlannedFailover, CrashPrimary],
         };
@@ -138,8 +156,13 @@ impl Rig {
     pub(crate) fn finish(mut self) -> (Vec<Event>, Vec<String>) {
         sleep(Duration::from_secs(1));
         self.workers.iter_mut().for_each(|worker| drop(worker.0.stdin.take()));
-        let failed = self.workers.iter_mut().map(|worker| worker.0.wait().unwrap()).filter(|end| !end.success());
-        let mut violations: Vec<_> = failed.map(|end| format!("a worker hung or failed: {end}")).collect();
+        let failed = self
+            .workers
+            .iter_mut()
+            .map(|worker| worker.0.wait().unwrap())
+            .filter(|end| !end.success());
+        let mut violations: Vec<_> =
+            failed.map(|end| format!("a worker hung or failed: {end}")).collect();
 
         let servers = match &self.deployment {
             Deployment::Single(redis, _) => std::slice::from_ref(redis),
@@ -158,7 +181,8 @@ impl Rig {
         for file in std::fs::read_dir(&self.histories).unwrap() {
             // A killed worker's last line may be cut short.
             let history = std::fs::read(file.unwrap().path()).unwrap();
-            let lines = history.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
+            let lines =
+                history.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
             events.extend(lines.map(|line| serde_json::from_slice::<Event>(line).unwrap()));
         }
         (events, violations)

@@ -74,5 +74,8 @@ pub(crate) enum Event {
     Write(Write),
     QuietLoad(Row),
     /// A request to Redis failed shortly before.
-    StoreError { worker: u32, at: Time },
+    StoreError {
+        worker: u32,
+        at: Time,
+    },
 }

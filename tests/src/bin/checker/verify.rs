@@ -38,7 +38,9 @@ pub(crate) fn check(events: &[Event], windows: &[Window]) -> Report {
             Event::Read(read) => reads.push(read),
             Event::Write(write) => writes.push(write),
             Event::QuietLoad(row) => loads.push(row),
-            Event::StoreError { worker, at } => limits.store_errors.entry(*worker).or_default().push(*at),
+            Event::StoreError { worker, at } => {
+                limits.store_errors.entry(*worker).or_default().push(*at)
+            }
         }
     }
     limits.store_errors.values_mut().for_each(|times| times.sort_unstable());
@@ -48,14 +50,16 @@ pub(crate) fn check(events: &[Event], windows: &[Window]) -> Report {
 
     let (mut violations, mut excused) = (Vec::new(), 0);
     for read in &reads {
-        let Some(row) = read.row.filter(|row| (row.cache, row.key) == (read.cache, read.key)) else {
+        let Some(row) = read.row.filter(|row| (row.cache, row.key) == (read.cache, read.key))
+        else {
             violations.push(format!("wrong value: {read:?}"));
             continue;
         };
         if read.end - read.start > LONGEST_CALL {
             violations.push(format!("hung: {read:?}"));
         }
-        let broken = |worker| broken_floor(floors.get(&(read.cache, read.key, worker))?, read, &row);
+        let broken =
+            |worker| broken_floor(floors.get(&(read.cache, read.key, worker))?, read, &row);
         let (own, others) = (broken(Some(read.worker)), broken(None));
         match own.or(others) {
             Some(_) if own.is_none() && limits.was_cut_off(read, &row) => excused += 1,
@@ -66,7 +70,8 @@ pub(crate) fn check(events: &[Event], windows: &[Window]) -> Report {
 
     loads.sort_unstable_by_key(|row| (row.key, row.began));
     let pairs = loads.windows(2).filter(|pair| pair[0].key == pair[1].key);
-    let calm: Vec<_> = pairs.filter(|pair| !pair.iter().any(|row| limits.may_lose_lease(row))).collect();
+    let calm: Vec<_> =
+        pairs.filter(|pair| !pair.iter().any(|row| limits.may_lose_lease(row))).collect();
     let overlapping = calm.iter().filter(|pair| pair[1].began < pair[0].ended);
     violations.extend(overlapping.map(|pair| format!("two loads at once: {pair:?}")));
 
@@ -87,7 +92,9 @@ pub(crate) fn check(events: &[Event], windows: &[Window]) -> Report {
 fn floors(writes: &[&Write]) -> Floors {
     let mut floors = Floors::new();
     for write in writes {
-        let entries = [Cache::Shared, Cache::Near].into_iter().flat_map(|cache| (0..KEYS).map(move |key| (cache, key)));
+        let entries = [Cache::Shared, Cache::Near]
+            .into_iter()
+            .flat_map(|cache| (0..KEYS).map(move |key| (cache, key)));
         let reached = entries.filter(|&(cache, key)| match write.reach {
             Reach::Key => (cache, key) == (write.cache, write.key),
             Reach::Tag => key % TAGS == write.key % TAGS,
@@ -96,8 +103,14 @@ fn floors(writes: &[&Write]) -> Floors {
         for (cache, key) in reached {
             let version = if (cache, key) == (write.cache, write.key) { write.version } else { 0 };
             let lag = if cache == Cache::Near { NEAR_TTL } else { 0 };
-            for (worker, from) in [(Some(write.worker), write.returned), (None, write.confirmed + lag)] {
-                floors.entry((cache, key, worker)).or_default().push(Floor { from, start: write.start, version });
+            for (worker, from) in
+                [(Some(write.worker), write.returned), (None, write.confirmed + lag)]
+            {
+                floors.entry((cache, key, worker)).or_default().push(Floor {
+                    from,
+                    start: write.start,
+                    version,
+                });
             }
         }
     }
@@ -105,7 +118,8 @@ fn floors(writes: &[&Write]) -> Floors {
         floors.sort_unstable_by_key(|floor| floor.from);
         let mut highest = Floor::default();
         for floor in floors {
-            (floor.start, floor.version) = (floor.start.max(highest.start), floor.version.max(highest.version));
+            (floor.start, floor.version) =
+                (floor.start.max(highest.start), floor.version.max(highest.version));
             highest = *floor;
         }
     }
@@ -134,7 +148,8 @@ impl Limits<'_> {
         use Fault::*;
 
         // A killed worker's last errors are missing from the history.
-        let loses_leases = |fault| matches!(fault, StopWorker | KillWorker | RestartRedis | CrashPrimary);
+        let loses_leases =
+            |fault| matches!(fault, StopWorker | KillWorker | RestartRedis | CrashPrimary);
         // A worker that owes Redis a release deletes the whole entry, whoever holds it by then.
         self.store_errors.keys().any(|&worker| self.had_error(worker, row.began, row.ended))
             || self.is_near(row.began, row.ended, SECOND / 2, loses_leases)
@@ -142,10 +157,18 @@ impl Limits<'_> {
 
     fn had_error(&self, worker: u32, from: Time, to: Time) -> bool {
         let times = self.store_errors.get(&worker).map_or(&[][..], Vec::as_slice);
-        times.get(times.partition_point(|&at| at < from - SECOND / 2)).is_some_and(|&at| at < to + SECOND / 2)
+        times
+            .get(times.partition_point(|&at| at < from - SECOND / 2))
+            .is_some_and(|&at| at < to + SECOND / 2)
     }
 
-    fn is_near(&self, from: Time, to: Time, margin: Time, is_relevant: impl Fn(Fault) -> bool) -> bool {
+    fn is_near(
+        &self,
+        from: Time,
+        to: Time,
+        margin: Time,
+        is_relevant: impl Fn(Fault) -> bool,
+    ) -> bool {
         let overlaps = |window: &Window| from < window.end + margin && to > window.start - margin;
         self.windows.iter().any(|window| is_relevant(window.fault) && overlaps(window))
     }

@@ -101,7 +101,8 @@ pub(crate) async fn run(orders: Orders) {
         .build()
         .unwrap();
     manager.install().unwrap();
-    let patient = redis::AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
+    let patient =
+        redis::AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
     let source = redis::Client::open(orders.source).unwrap();
     let worker = Arc::new(Worker {
         id: orders.worker,
@@ -114,7 +115,8 @@ pub(crate) async fn run(orders: Orders) {
     });
 
     let seeds = (0..CALLERS).map(|caller| orders.seed ^ (u64::from(worker.id) << 32 | caller));
-    let callers: Vec<_> = seeds.map(|seed| tokio::spawn(worker.clone().keep_calling(seed))).collect();
+    let callers: Vec<_> =
+        seeds.map(|seed| tokio::spawn(worker.clone().keep_calling(seed))).collect();
     let stop = async {
         tokio::io::stdin().read_to_end(&mut Vec::new()).await.unwrap();
         worker.is_stopping.store(true, SeqCst);
@@ -189,25 +191,57 @@ impl Worker {
         }
     }
 
-    async fn write_key<E>(&self, cache: Cache, key: u64, write: impl Future<Output = Result<Row, E>>) {
+    async fn write_key<E>(
+        &self,
+        cache: Cache,
+        key: u64,
+        write: impl Future<Output = Result<Row, E>>,
+    ) {
         let (errors, start) = (self.errors(), now());
         let version = write.await.map_or(0, |row| row.version);
-        self.wrote((cache, key, Reach::Key, version), start, version > 0 && self.errors() == errors);
+        self.wrote(
+            (cache, key, Reach::Key, version),
+            start,
+            version > 0 && self.errors() == errors,
+        );
     }
 
     async fn write_widely(&self, cache: Cache, key: u64, reach: Reach) {
         let (version, start) = (self.commit(cache, key).await.version, now());
         let evicted = match reach {
             Reach::Tag => self.manager.evict_tag(key % TAGS).await,
-            _ => self.manager.cache(if cache == Cache::Near { "near" } else { "shared" }).clear().await,
+            _ => {
+                self.manager
+                    .cache(if cache == Cache::Near { "near" } else { "shared" })
+                    .clear()
+                    .await
+            }
         };
         self.wrote((cache, key, reach, version), start, evicted.is_ok());
     }
 
-    fn wrote(&self, (cache, key, reach, version): (Cache, u64, Reach, u64), start: i64, is_confirmed: bool) {
+    fn wrote(
+        &self,
+        (cache, key, reach, version): (Cache, u64, Reach, u64),
+        start: i64,
+        is_confirmed: bool,
+    ) {
         let returned = now();
-        let write = Write { worker: self.id, cache, key, reach, version, start, returned, confirmed: returned };
-        if is_confirmed { self.record(Event::Write(write)) } else { self.unconfirmed.lock().push(write) }
+        let write = Write {
+            worker: self.id,
+            cache,
+            key,
+            reach,
+            version,
+            start,
+            returned,
+            confirmed: returned,
+        };
+        if is_confirmed {
+            self.record(Event::Write(write))
+        } else {
+            self.unconfirmed.lock().push(write)
+        }
     }
 
     async fn keep_confirming(&self) {
@@ -227,7 +261,14 @@ impl Worker {
         let names: Vec<_> = keys.iter().map(|key| format!("{cache:?}:{key}")).collect();
         let versions: Vec<Option<u64>> = self.source.clone().mget(names).await.unwrap();
         let ended = dawdle().await;
-        let row = |key, version: Option<_>| Row { cache, key, version: version.unwrap_or(0), worker: self.id, began, ended };
+        let row = |key, version: Option<_>| Row {
+            cache,
+            key,
+            version: version.unwrap_or(0),
+            worker: self.id,
+            began,
+            ended,
+        };
         keys.iter().zip(versions).map(|(&key, version)| (key, row(key, version))).collect()
     }
 
