@@ -121,7 +121,7 @@ impl Lane {
         match self.exchange(&jobs).await {
             Ok(answers) => answers.deliver(&self.link, jobs),
             Err(outage) => {
-                jobs.into_iter().for_each(|job| _ = job.replies.send(Err(outage.clone().into())))
+                jobs.into_iter().for_each(|job| _ = job.replies.send(Err(outage.clone().into())));
             }
         }
         allowance

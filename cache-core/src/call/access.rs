@@ -61,8 +61,8 @@ pub struct Shared;
 pub struct Wrapped;
 
 /// Tells how to measure a value that need not be serializable.
-#[derive(Debug)]
-pub struct Measure<T>(pub(super) fn() -> ValueType, pub(super) PhantomData<T>);
+#[derive(Debug, Clone, Copy)]
+pub struct Measure(pub(super) fn() -> ValueType);
 
 impl<V, T, How> Form<V, T, How> {
     /// A probe of the cached type.
@@ -84,7 +84,7 @@ impl<T> Form<T, T, Owned> {
 
     /// For a value that stays in the process.
     #[inline]
-    pub fn local(self, measure: Measure<T>) -> Access<T>
+    pub fn local(self, measure: Measure) -> Access<T>
     where
         T: LocalValue,
     {
@@ -104,7 +104,7 @@ impl<T> Form<Arc<T>, T, Shared> {
 
     /// For a value that stays in the process.
     #[inline]
-    pub fn local(self, measure: Measure<T>) -> Access<Arc<T>>
+    pub fn local(self, measure: Measure) -> Access<Arc<T>>
     where
         T: Send + Sync + 'static,
     {
@@ -139,7 +139,7 @@ impl<V: Deref<Target = T> + From<T>, T: CacheValue> Form<V, T, Wrapped> {
 
     /// For a value that stays in the process. It is cached with its wrapper.
     #[inline]
-    pub fn local(self, _: Measure<T>) -> Access<V>
+    pub fn local(self, _: Measure) -> Access<V>
     where
         V: LocalValue,
     {

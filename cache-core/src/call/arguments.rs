@@ -19,10 +19,18 @@ pub trait CacheKey: Serialize {}
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + ?Sized> CacheKey for T {}
 
-/// One part of a key.
-#[inline]
-pub fn key<T: CacheKey + ?Sized>(part: &T) -> impl Serialize {
-    part
+/// An argument, or a part of one, that must meet a bound.
+///
+/// A method that is missing gives one error, where a bound on a function gives one for each use.
+#[derive(Debug)]
+pub struct Checked<'a, T: ?Sized>(pub &'a T);
+
+impl<'a, T: CacheKey + ?Sized> Checked<'a, T> {
+    /// As one part of a key.
+    #[inline]
+    pub fn key(self) -> &'a T {
+        self.0
+    }
 }
 
 /// The value of the `manager` option.
@@ -63,9 +71,11 @@ impl<T: ToOwned + ?Sized> Detached for T {}
 #[derive(Debug)]
 pub struct Lender<T: ?Sized, O>(O, fn(&O) -> &T);
 
-/// Copies a borrowed argument for a spawned task.
-pub fn detached<T: Detached + ?Sized>(argument: &T) -> Lender<T, T::Owned> {
-    Lender(argument.to_owned(), Borrow::borrow)
+impl<T: Detached + ?Sized> Checked<'_, T> {
+    /// As a copy for a spawned task.
+    pub fn detach(self) -> Lender<T, T::Owned> {
+        Lender(self.0.to_owned(), Borrow::borrow)
+    }
 }
 
 /// Borrows the argument again, as the body expects it.

@@ -169,7 +169,7 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
     }
 
     /// The values that were found.
-    pub fn finish<R>(mut self: Box<Self>, returns: Returns<R, M>) -> R {
+    pub fn finish<R>(mut self, returns: Returns<R, M>) -> R {
         let answers: Vec<_> = self.load.take_answers().collect();
         for (element, index) in self.repeats {
             self.found

@@ -64,10 +64,10 @@ rows! {
     FormOpaque<T> for Probe<T> { form -> Form<T, T, Owned> = Form(PhantomData) }
 
     MeasureDeep<T> for &Probe<T> where [T: Serialize + 'static] {
-        measure -> Measure<T> = Measure(ValueType::measurable::<T>, PhantomData)
+        measure -> Measure = Measure(ValueType::measurable::<T>)
     }
     MeasureShallow<T> for Probe<T> where [T: 'static] {
-        measure -> Measure<T> = Measure(ValueType::opaque::<T>, PhantomData)
+        measure -> Measure = Measure(ValueType::opaque::<T>)
     }
 
     HoldingSend<R> for &&Probe<R> where [R: Send] { holding -> Holding<R, R> = Holding::all() }

@@ -20,7 +20,7 @@ pub(crate) const MAX_BYTES: usize = 1 << 20;
 /// The deepest nesting that is accepted.
 pub(crate) const MAX_DEPTH: u8 = 64;
 /// The longest text that is stored whole.
-const WHOLE_BYTES: usize = 256;
+const WHOLE_BYTES: usize = 1024;
 
 /// An encoded key. Plain numbers, the most common keys, skip the text form.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,6 +58,10 @@ impl Key {
             Self::Number(number) => read(itoa::Buffer::new().format(*number).as_bytes()),
             Self::Text(text) => read(text),
         }
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        if let Self::Text(text) = self { text.len() } else { 0 }
     }
 
     #[inline]

@@ -103,7 +103,7 @@ fn hash_maps_and_sets_are_sorted() {
 fn long_keys_end_in_a_hash() {
     let [a, b] = ["a", "b"].map(|end| text(&("한".repeat(5000) + end)));
     assert_ne!(a, b);
-    assert!((WHOLE_BYTES + 1..300).contains(&a.len()));
+    assert!((WHOLE_BYTES + 1..1040).contains(&a.len()));
 }
 
 #[test]

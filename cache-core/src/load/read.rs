@@ -109,7 +109,8 @@ impl Load {
         let (binding, item) = (&*self.binding, &mut self.items[index]);
         let Some(seat) = item.seat.take() else { return false };
         let (Basis::CurrentAt(mark) | Basis::NotEvictedSince(mark)) = basis;
-        let keep = (is_keepable && binding.holds_entries).then(|| binding.keep(entry, mark).ok());
+        let keep = (is_keepable && binding.holds_entries)
+            .then(|| binding.keep(&item.key, entry, mark).ok());
         binding.store.resolve(
             &item.key,
             seat,

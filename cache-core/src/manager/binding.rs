@@ -8,7 +8,7 @@ use super::{Namespace, Tiers};
 use crate::clock::Moment;
 use crate::config::Policy;
 use crate::entry::Entry;
-use crate::key::{Label, LabelKind, Labels};
+use crate::key::{Key, Label, LabelKind, Labels};
 use crate::local::{Keep, Mark, Store};
 use crate::remote::{Route, StampName};
 use crate::stats::Event;
@@ -80,14 +80,16 @@ impl Binding {
     }
 
     /// Plans to hold `entry` in the process. It was known to be current at `mark`.
-    pub(crate) fn keep(&self, entry: &Entry, mark: Mark) -> Result<Keep, ValueError> {
+    pub(crate) fn keep(&self, key: &Key, entry: &Entry, mark: Mark) -> Result<Keep, ValueError> {
         let trusted_until = match self.route {
             Some(_) => mark.at + self.policy.near_ttl,
             None => Moment::NEVER,
         };
         let labels = entry.labels().iter().map(|label| 2 * (size_of::<Label>() + label.text.len()));
         (entry.value.as_ref().map_or(Ok(0), self.value_type.weigh))
-            .and_then(|bytes| self.store.keep(bytes + labels.sum::<usize>(), trusted_until))
+            .and_then(|bytes| {
+                self.store.keep(bytes + key.heap_bytes() + labels.sum::<usize>(), trusted_until)
+            })
             .inspect_err(|cause| self.namespace.note_once(Event::Uncacheable, cause))
     }
 

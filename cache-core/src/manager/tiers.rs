@@ -69,7 +69,7 @@ impl Tiers {
             }
             Notice::Invalidated(key) => match remote.keys.subject(key) {
                 Some(Subject::Entry(name, key)) => {
-                    drop(self.known(name).inspect(|n| n.evict(&key)))
+                    drop(self.known(name).inspect(|n| n.evict(&key)));
                 }
                 Some(Subject::Cache(name)) => drop(self.known(name).inspect(|n| n.clear())),
                 Some(Subject::Label(label)) => self.labels.evict(&label),

@@ -94,7 +94,7 @@ impl Put {
 
     async fn store_here(&mut self, begun: (PutToken, Mark), entry: Entry) -> Result<(), Error> {
         let Binding { namespace, store, policy, .. } = &*self.binding;
-        let keep = self.binding.keep(&entry, begun.1)?;
+        let keep = self.binding.keep(&self.key, &entry, begun.1)?;
         self.eviction.delete_in_store().await?;
         let others = namespace.stores().filter(|other| !Arc::ptr_eq(other, store));
         others.for_each(|other| other.evict(&self.key));

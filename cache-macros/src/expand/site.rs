@@ -48,7 +48,8 @@ impl Expansion<'_> {
 
     /// How the value is cached. `holder` has a method that probes the value's type.
     pub(super) fn access(self, holder: &syn::Ident) -> TokenStream {
-        let (form, span) = (local("form"), at(&self.function.output));
+        let (mut form, span) = (local("form"), at(&self.function.output));
+        form.set_span(form.span().located_at(span));
         let access = if self.options.has(Name::Local) {
             let measure = local("measure");
             quote_spanned! {span=>

@@ -82,7 +82,7 @@ async fn arguments_may_be_patterns_generic_or_named_like_ours() {
     }
 
     #[cacheable(name = "arguments", skip(db))]
-    async fn patterns(db: &Db, (a, mut b): (u64, u64), Point { x }: Point, _: ()) -> Row {
+    async fn patterns(db: &Db, (a, mut b): (u64, u64), Point { x }: Point, _: u8) -> Row {
         b += a;
         db.read(b + x).await
     }
@@ -99,7 +99,7 @@ async fn arguments_may_be_patterns_generic_or_named_like_ours() {
         key + cache + value + result + r#type
     }
 
-    loads_once!(db => patterns(db, (1, 2), Point { x: 3 }, ()));
+    loads_once!(db => patterns(db, (1, 2), Point { x: 3 }, 0));
     loads_once!(db => generic::<u16>(db, "a"));
     let db = Db::default();
     let both = async {

@@ -39,7 +39,7 @@ pub(crate) fn check(events: &[Event], windows: &[Window]) -> Report {
             Event::Write(write) => writes.push(write),
             Event::QuietLoad(row) => loads.push(row),
             Event::StoreError { worker, at } => {
-                limits.store_errors.entry(*worker).or_default().push(*at)
+                limits.store_errors.entry(*worker).or_default().push(*at);
             }
         }
     }

@@ -238,9 +238,9 @@ impl Worker {
             confirmed: returned,
         };
         if is_confirmed {
-            self.record(Event::Write(write))
+            self.record(Event::Write(write));
         } else {
-            self.unconfirmed.lock().push(write)
+            self.unconfirmed.lock().push(write);
         }
     }
 

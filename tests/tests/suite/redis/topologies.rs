@@ -108,7 +108,7 @@ async fn a_pool_a_unix_socket_and_an_acl_user_all_work() {
     // The permissions that the manual lists.
     redis.run::<()>(
         "ACL SETUSER app on >p@ss ~cache:* resetchannels &cache:* -@all +select +ping +time +eval +evalsha \
-         +script +get +set +del +pttl +pexpire +pexpireat +hget +hgetall +hset +hdel +publish +subscribe",
+         +script +get +set +del +exists +pttl +pexpire +pexpireat +hget +hgetall +hset +hdel +publish +subscribe",
     );
     shares_a_load(|| {
         RedisCacheWriter::open(&format!("redis://app:p%40ss@127.0.0.1:{}/2", redis.port)).unwrap()

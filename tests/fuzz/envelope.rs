@@ -1,0 +1,5 @@
+//! No stored bytes may make the parser panic, or allocate without bound.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| cache_core::parse_envelope(bytes));
