@@ -1,1 +1,23 @@
+//! Compiles and runs the Rust examples in the README and the manual.
 
+macro_rules! pages {
+    ($($name:ident = $path:literal,)*) => {$(
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme = "README.md",
+    architecture = "docs/architecture.md",
+    attributes = "docs/attributes.md",
+    configuration = "docs/configuration.md",
+    guarantees = "docs/guarantees.md",
+    observability = "docs/observability.md",
+    performance = "docs/performance.md",
+    redis = "docs/redis.md",
+    spring = "docs/spring.md",
+    stampedes = "docs/stampedes.md",
+    storage = "docs/storage.md",
+    testing = "docs/testing.md",
+}

@@ -19,19 +19,35 @@ pub trait CacheKey: Serialize {}
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + ?Sized> CacheKey for T {}
 
-/// An argument, or a part of one, that must meet a bound.
-///
-/// A method that is missing gives one error, where a bound on a function gives one for each use.
+/// One part of a key.
 #[derive(Debug)]
-pub struct Checked<'a, T: ?Sized>(pub &'a T);
+pub struct KeyPart<'a, T: ?Sized>(pub &'a T);
 
-impl<'a, T: CacheKey + ?Sized> Checked<'a, T> {
-    /// As one part of a key.
+/// Passes a serializable part on.
+pub trait UsableKeyPart<'a, T: ?Sized> {
+    /// The part itself.
+    fn checked(&self) -> &'a T;
+}
+
+impl<'a, T: Serialize + ?Sized> UsableKeyPart<'a, T> for &KeyPart<'a, T> {
     #[inline]
-    pub fn key(self) -> &'a T {
+    fn checked(&self) -> &'a T {
         self.0
     }
 }
+
+/// Reports any other part, once: what it passes on raises no further error.
+pub trait UnusableKeyPart<T: ?Sized> {
+    /// Never compiles.
+    fn checked(&self) -> &'static ()
+    where
+        T: CacheKey,
+    {
+        &()
+    }
+}
+
+impl<T: ?Sized> UnusableKeyPart<T> for KeyPart<'_, T> {}
 
 /// The value of the `manager` option.
 #[inline]
@@ -62,23 +78,28 @@ pub fn again<T: Again>(argument: &T) -> T {
     label = "the refresh outlives this call, so it needs its own copy of this argument",
     note = "derive `Clone`, pass an `Arc`, or use `refresh = \"inline\"`"
 )]
-pub trait Detached: ToOwned {}
+pub trait Detached {
+    /// Makes the copy.
+    fn detach(&self) -> Box<dyn Borrow<Self> + Send>;
+}
 
 #[diagnostic::do_not_recommend]
-impl<T: ToOwned + ?Sized> Detached for T {}
-
-/// An owned copy of a borrowed argument.
-#[derive(Debug)]
-pub struct Lender<T: ?Sized, O>(O, fn(&O) -> &T);
-
-impl<T: Detached + ?Sized> Checked<'_, T> {
-    /// As a copy for a spawned task.
-    pub fn detach(self) -> Lender<T, T::Owned> {
-        Lender(self.0.to_owned(), Borrow::borrow)
+impl<T: ToOwned<Owned: Send + 'static> + ?Sized> Detached for T {
+    fn detach(&self) -> Box<dyn Borrow<Self> + Send> {
+        Box::new(self.to_owned())
     }
 }
 
+/// An owned copy of a borrowed argument.
+#[expect(missing_debug_implementations, reason = "an argument need not be `Debug`")]
+pub struct Lender<T: ?Sized>(Box<dyn Borrow<T> + Send>);
+
+/// Copies a borrowed argument for a spawned task.
+pub fn detached<T: Detached + ?Sized>(argument: &T) -> Lender<T> {
+    Lender(argument.detach())
+}
+
 /// Borrows the argument again, as the body expects it.
-pub fn lend<T: ?Sized, O>(lender: &Lender<T, O>) -> &T {
-    (lender.1)(&lender.0)
+pub fn lend<T: ?Sized>(lender: &Lender<T>) -> &T {
+    (*lender.0).borrow()
 }

@@ -15,7 +15,7 @@ mod single;
 mod site;
 
 pub use self::access::{Access, CacheValue, Form, LocalValue};
-pub use self::arguments::{CacheKey, Checked, again, lend, manager};
+pub use self::arguments::{CacheKey, KeyPart, again, detached, lend, manager};
 pub use self::batch::{Batch, BatchMap, elements};
 pub use self::holding::{Holding, Kept};
 pub use self::probe::Probe;

@@ -93,6 +93,7 @@ impl<T: ?Sized> ArgumentIsResource for Probe<T> {}
 
 /// Brings the methods into scope without any of the names, which could shadow the user's.
 pub mod traits {
+    pub use super::super::arguments::{UnusableKeyPart as _, UsableKeyPart as _};
     pub use super::{
         ArgumentIsData as _, ArgumentIsResource as _, FormOpaque as _, FormOwned as _,
         FormShared as _, FormWrapped as _, HoldingAnyway as _, HoldingOk as _, HoldingSend as _,

@@ -108,7 +108,7 @@ fn plain(name: &Ident) -> Ident {
 
 fn detach(argument: &Argument, copy: &Ident) -> (TokenStream, TokenStream) {
     let name = &argument.name;
-    (quote_spanned!(at(name)=> __cache::Checked(#name).detach()), quote!(__cache::lend(&#copy)))
+    (quote_spanned!(at(name)=> __cache::detached(#name)), quote!(__cache::lend(&#copy)))
 }
 
 /// The name under which `let` can give `code` this argument anew. `self` needs another.

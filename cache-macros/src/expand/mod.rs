@@ -152,7 +152,7 @@ fn key(code: &Expr) -> TokenStream {
             let parts = tuple.elems.iter().map(key);
             quote!((#(#parts,)*))
         }
-        part => quote_spanned!(at(part)=> __cache::Checked(&(#part)).key()),
+        part => quote_spanned!(at(part)=> (&&__cache::KeyPart(&(#part))).checked()),
     }
 }
 
