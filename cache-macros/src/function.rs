@@ -25,6 +25,8 @@ pub(crate) struct Argument {
     pub(crate) name: Ident,
     pub(crate) passing: Passing,
     pub(crate) mutability: Option<syn::Token![mut]>,
+    /// Whether it has a `#[cfg]`, so that it may not exist.
+    pub(crate) is_conditional: bool,
     /// Unknown for `self` and for a name inside a pattern.
     pub(crate) ty: Option<Type>,
 }
@@ -126,10 +128,20 @@ fn arguments_of(input: &FnArg) -> Vec<Argument> {
                 _ => Passing::Owned,
             };
             let name = Ident::new("self", receiver.self_token.span);
-            vec![Argument { name, passing, mutability: receiver.mutability, ty: None }]
+            vec![Argument {
+                name,
+                passing,
+                mutability: receiver.mutability,
+                is_conditional: false,
+                ty: None,
+            }]
         }
         FnArg::Typed(typed) => {
             let mut arguments = bound_by(&typed.pat);
+            for argument in &mut arguments {
+                argument.is_conditional =
+                    typed.attrs.iter().any(|attr| attr.path().is_ident("cfg"));
+            }
             if let (Pat::Ident(PatIdent { by_ref: None, .. }), [whole, ..]) =
                 (&*typed.pat, &mut *arguments)
             {
@@ -146,7 +158,13 @@ fn bound_by(pattern: &Pat) -> Vec<Argument> {
     impl Visit<'_> for Bindings {
         fn visit_pat_ident(&mut self, binding: &PatIdent) {
             let (name, mutability) = (binding.ident.clone(), binding.mutability);
-            self.0.push(Argument { name, passing: Passing::Owned, mutability, ty: None });
+            self.0.push(Argument {
+                name,
+                passing: Passing::Owned,
+                mutability,
+                is_conditional: false,
+                ty: None,
+            });
             visit::visit_pat_ident(self, binding);
         }
     }

@@ -68,6 +68,10 @@ fn check_default_key(function: &Function) -> Result<()> {
             "a method needs `key = ..`, with whatever part of `self` its result depends on";
         return Err(Error::new(receiver.name.span(), message));
     }
+    if let Some(argument) = function.arguments.iter().find(|argument| argument.is_conditional) {
+        let message = "a function with a `#[cfg]` argument needs `key = ..`";
+        return Err(Error::new(argument.name.span(), message));
+    }
     let mut generics = function.item.sig.generics.params.iter();
     let parameter = generics.find(|parameter| !matches!(parameter, GenericParam::Lifetime(_)));
     let mut types = function.arguments.iter().filter_map(|argument| argument.ty.as_ref());

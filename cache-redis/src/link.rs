@@ -36,8 +36,10 @@ pub(crate) struct Link {
     pub(crate) options: Options,
     pub(crate) channel: Channel,
     pub(crate) clock: ServerClock,
-    /// Raised to make every connection start afresh.
+    /// Raised to make every connection for commands start afresh.
     pub(crate) generation: watch::Sender<u64>,
+    /// A sentinel has named another primary, so notices must come from there too.
+    pub(crate) primary_moved: Notify,
     /// Why the breaker is open.
     outage: Mutex<Option<Outage>>,
     is_open: AtomicBool,
@@ -63,6 +65,7 @@ impl Link {
             outage: Mutex::default(),
             is_open: AtomicBool::new(false),
             opened: Notify::new(),
+            primary_moved: Notify::new(),
             monitor: Mutex::default(),
             refusals: Mutex::default(),
         }
@@ -110,7 +113,12 @@ impl Link {
         WriterError::Refused(refusal.to_string().into())
     }
 
-    pub(crate) fn reconnect(&self) {
+    pub(crate) fn follow_primary(&self) {
+        self.reconnect();
+        self.primary_moved.notify_one();
+    }
+
+    fn reconnect(&self) {
         *self.monitor.lock() = None;
         self.generation.send_modify(|generation| *generation += 1);
     }

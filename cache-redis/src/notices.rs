@@ -40,7 +40,7 @@ pub(crate) async fn listen(link: Arc<Link>, listener: Listener) {
         generation.mark_unchanged();
         let ended = tokio::select! {
             Err(cause) = session => Some(cause),
-            _ = generation.changed() => None,
+            () = link.primary_moved.notified() => None,
         };
         listener.notify(Notice::LinkDown);
         let Some(cause) = ended else { continue };
@@ -60,12 +60,12 @@ pub(crate) async fn follow_failovers(link: Arc<Link>, sentinel: Client, announce
             subscribe(&link, async { Ok(sentinel.clone()) }, "+switch-master").await
         {
             if may_have_missed_one {
-                link.reconnect();
+                link.follow_primary();
             }
             let follow = |message: &[u8]| {
                 if message.starts_with(announcement.as_bytes()) {
                     tracing::info!("a sentinel announced a new Redis primary");
-                    link.reconnect();
+                    link.follow_primary();
                 }
             };
             let _ = relay(&link, subscribed, follow).await;

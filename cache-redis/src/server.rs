@@ -228,7 +228,7 @@ fn parse(url: &str) -> Result<ConnectionInfo, OpenError> {
         return Err(OpenError(format!("{form}; {ENCODE}")));
     };
     // Otherwise the start of such a password would be taken for the address, and logged.
-    if url.port().is_some()
+    if !url.scheme().ends_with("unix")
         && [url.query(), url.fragment()].iter().flatten().any(|p| p.contains('@'))
     {
         return Err(OpenError(ENCODE.to_owned()));

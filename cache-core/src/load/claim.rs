@@ -41,7 +41,7 @@ impl Load {
             }
             Err(error) => {
                 self.binding.namespace.note_error(&error);
-                self.go_without_store(&indices, &error);
+                self.go_without_store(&indices);
             }
         }
     }

@@ -66,7 +66,7 @@ impl Load {
             }
             expired => {
                 self.items[index].current = self.standby(expired, now);
-                self.miss(index, State::Loading(Permit::Alone));
+                self.miss(index, State::Loading(Permit::Unfenced));
             }
         }
     }

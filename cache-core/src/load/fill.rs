@@ -105,13 +105,13 @@ impl Load {
                 self.pause_retries(index, now);
                 errand.barren.push(index);
             }
-            (Permit::Alone, Some(entry)) => {
-                if !self.share(index, (&entry, Source::Load), Basis::NotEvictedSince(began), true) {
+            (Permit::Unfenced, Some(entry)) => {
+                let basis = self.unconfirmed_since(began);
+                if !self.share(index, (&entry, Source::Load), basis, true)
+                    && self.binding.route.is_none()
+                {
                     self.binding.count(Event::RejectedFill);
                 }
-            }
-            (Permit::Unfenced, Some(entry)) => {
-                self.share(index, (&entry, Source::Load), Basis::CurrentAt(began), true);
             }
         }
     }
@@ -155,10 +155,18 @@ impl Load {
             }
             // A refresh's seat is too new to know of evictions during its body.
             Err(_) if self.items[index].is_refreshing => (Basis::CurrentAt(began), false),
-            Err(WriterError::Unreachable(_)) => (Basis::NotEvictedSince(began), true),
-            Err(WriterError::Refused(_)) => (Basis::CurrentAt(began), true),
+            Err(_) => (self.unconfirmed_since(began), true),
         };
         self.share(index, (entry, Source::Load), basis, is_keepable);
+    }
+
+    /// The basis of a value that no store has confirmed.
+    fn unconfirmed_since(&self, began: Mark) -> Basis {
+        match &self.binding.route {
+            // Other processes can evict, and this one could have asked.
+            Some(route) if !route.remote.writer.is_breaker_open() => Basis::CurrentAt(began),
+            _ => Basis::NotEvictedSince(began),
+        }
     }
 
     fn conclude(&mut self, barren: &[usize]) {

@@ -126,7 +126,9 @@ impl Load {
             }
             // It takes no seat, or the hits that read the store would queue behind its body.
             Some(Chore::Refresh) if binding.route.is_some() => Some((None, State::Claiming)),
-            Some(Chore::Refresh) => take_seat().map(|s| (Some(s), State::Loading(Permit::Alone))),
+            Some(Chore::Refresh) => {
+                take_seat().map(|s| (Some(s), State::Loading(Permit::Unfenced)))
+            }
             Some(Chore::Revalidate) => take_seat().map(|seat| (Some(seat), State::Reading)),
             None => None,
         };

@@ -131,9 +131,7 @@ enum State {
 enum Permit {
     /// It is stored if the token and the stamps still match.
     Fenced(Token, Arc<Stamps>),
-    /// There is no store to ask, so this process's own evictions decide.
-    Alone,
-    /// The store would not take part. Only callers that came before the load may share it.
+    /// There is no store, or it takes no part, so only this process's own evictions can void it.
     Unfenced,
     /// It is only returned.
     Uncached,

@@ -26,7 +26,7 @@ impl Load {
                     self.take_in(index, fetched, mark, now);
                 }
             }
-            Err(error) => self.go_without_store(&indices, &error),
+            Err(_) => self.go_without_store(&indices),
         }
     }
 
@@ -122,7 +122,7 @@ impl Load {
     }
 
     /// Moves these keys on, now that the store has failed them.
-    pub(super) fn go_without_store(&mut self, indices: &[usize], error: &WriterError) {
+    pub(super) fn go_without_store(&mut self, indices: &[usize]) {
         let now = Moment::now();
         for &index in indices {
             let item = &mut self.items[index];
@@ -131,11 +131,7 @@ impl Load {
             } else if item.seat.is_none() && self.want != Want::Peek {
                 self.start_over(index);
             } else {
-                let permit = match error {
-                    WriterError::Unreachable(_) => Permit::Alone,
-                    WriterError::Refused(_) => Permit::Unfenced,
-                };
-                self.miss(index, State::Loading(permit));
+                self.miss(index, State::Loading(Permit::Unfenced));
             }
         }
     }

@@ -1,11 +1,22 @@
 //! Waiting for other callers, in this process and in others.
 
 use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+
+use tokio::runtime::Handle;
 
 use super::read::Indices;
 use super::{Load, State};
 use crate::clock::Moment;
 use crate::local::{Exit, Joined, Message, Source, Turn};
+use crate::writer::background;
+
+/// Under another executor than Tokio, it borrows the background runtime's timer.
+fn sleep_until(moment: Moment) -> tokio::time::Sleep {
+    let _timer = Handle::try_current().is_err().then(|| background().enter());
+    tokio::time::sleep(moment.since(Moment::now()).into())
+}
 
 impl State {
     /// When a waiting key looks again by itself.
@@ -20,21 +31,39 @@ impl State {
 impl Load {
     pub(super) async fn wait(&mut self) {
         let takes_stale = self.takes_stale();
-        let waiter = self.waiter.as_mut().expect("a key waits only after it left an address");
+        let waiter = self.waiter.as_ref().expect("a key waits only after it left an address");
         let soft_timeout = self.binding.policy.soft_timeout;
         let soft_deadline = (soft_timeout.filter(|_| takes_stale && !waiter.has_tried_stale))
             .map_or(Moment::NEVER, |timeout| waiter.since + timeout);
-        let looks = self.items.iter().filter_map(|item| item.state.next_look());
-        let limit = looks.fold(soft_deadline, Moment::min).since(Moment::now());
-        let (inbox, ticket) = (&*waiter.inbox, waiter.ticket);
-        if let Ok(messages) = tokio::time::timeout(limit.into(), poll_fn(|cx| inbox.poll(cx))).await
+        let looks = || self.items.iter().filter_map(|item| item.state.next_look());
+        let (mut waiting, next_look) = (looks().count(), looks().fold(soft_deadline, Moment::min));
+        let (inbox, ticket) = (waiter.inbox.clone(), waiter.ticket);
+        let mut alarm = pin!(sleep_until(next_look));
+        // Answers alone do not end the wait, or a large batch would scan its keys for each of them.
+        while let Some(messages) = poll_fn(|cx| match inbox.poll(cx) {
+            Poll::Ready(messages) => Poll::Ready(Some(messages)),
+            Poll::Pending => alarm.as_mut().poll(cx).map(|()| None),
+        })
+        .await
         {
-            return messages.into_iter().for_each(|(index, message)| self.receive(index, message));
+            let mut has_work = false;
+            for (index, message) in messages {
+                let was_waiting = self.items[index].state.next_look().is_some();
+                self.receive(index, message);
+                match self.items[index].state {
+                    State::Done(_) => waiting -= usize::from(was_waiting),
+                    State::Queued(_) | State::Watching(_) => {}
+                    _ => has_work = true,
+                }
+            }
+            if has_work || waiting == 0 {
+                return;
+            }
         }
 
         let now = Moment::now();
         if now >= soft_deadline {
-            waiter.has_tried_stale = true;
+            self.waiter.iter_mut().for_each(|waiter| waiter.has_tried_stale = true);
             let waiting: Indices = self.indices(|state| state.next_look().is_some()).collect();
             waiting.iter().for_each(|&index| self.count_wait(index));
             return Box::pin(self.answer_with_what_is_left(&waiting)).await;

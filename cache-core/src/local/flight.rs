@@ -30,6 +30,7 @@ pub(crate) struct Ticket(u64);
 #[must_use]
 pub(crate) struct Seat {
     round: u64,
+    stalls: u32,
 }
 
 /// Identifies the put that began last.
@@ -87,6 +88,9 @@ struct Shard {
 struct Flight {
     round: u64,
     seats: usize,
+    /// The seats taken since the last stall. The queue waits only for these.
+    trusted: usize,
+    stalls: u32,
     is_loading: bool,
     queue: BTreeMap<Ticket, Address>,
     /// The seated caller that waits for another process.
@@ -142,9 +146,9 @@ impl Flights {
     ) -> Joined {
         let now = Moment::now();
         self.lock(key, |mut locked| {
-            let turn = if locked.flight.seats == 0 { Turn::Patient } else { Turn::Urgent };
-            if turn == Turn::Patient || now >= locked.flight.stalls_at {
-                return Joined::Seated(locked.seat(now, wait), turn);
+            if locked.flight.trusted == 0 || now >= locked.flight.stalls_at {
+                let turn = if locked.flight.seats == 0 { Turn::Patient } else { Turn::Urgent };
+                return Joined::Seated(locked.seat_afresh(now, wait), turn);
             }
             let (ticket, address) = waiter();
             locked.flight.queue.insert(ticket, address);
@@ -157,7 +161,7 @@ impl Flights {
         let now = Moment::now();
         self.lock(key, |mut locked| {
             // A stream of such callers must not hide that the flight has stalled.
-            let stalls_at = (locked.flight.seats > 0).then_some(locked.flight.stalls_at);
+            let stalls_at = (locked.flight.trusted > 0).then_some(locked.flight.stalls_at);
             let seat = locked.seat(now, wait);
             locked.flight.stalls_at = stalls_at.unwrap_or(locked.flight.stalls_at);
             seat
@@ -178,7 +182,7 @@ impl Flights {
                 return Joined::Queued(locked.flight.stalls_at.min(now + wait));
             }
             match locked.flight.queue.remove(&ticket) {
-                Some(_) => Joined::Seated(locked.seat(now, wait), Turn::Urgent),
+                Some(_) => Joined::Seated(locked.seat_afresh(now, wait), Turn::Urgent),
                 None => Joined::Queued(now + wait),
             }
         })
@@ -219,8 +223,10 @@ impl Flights {
                 return;
             }
             locked.flight.seats -= 1;
+            locked.flight.trusted -= usize::from(seat.stalls == locked.flight.stalls);
             match exit {
-                Exit::Abandoned if locked.flight.seats > 0 => {}
+                Exit::Abandoned if locked.flight.trusted > 0 => {}
+                Exit::Abandoned if locked.flight.seats > 0 => locked.promote(Turn::Urgent),
                 Exit::Abandoned => locked.promote(Turn::Patient),
                 Exit::Barren => (0..2).for_each(|_| locked.promote(Turn::Urgent)),
             }
@@ -320,6 +326,8 @@ impl Flight {
         Self {
             round,
             seats: 0,
+            trusted: 0,
+            stalls: 0,
             is_loading: false,
             queue: BTreeMap::new(),
             watcher: None,
@@ -339,7 +347,14 @@ impl Locked<'_> {
         self.flight.seats += 1;
         self.flight.wait = wait;
         self.flight.stalls_at = now + wait;
-        Seat { round: self.flight.round }
+        self.flight.trusted += 1;
+        Seat { round: self.flight.round, stalls: self.flight.stalls }
+    }
+
+    /// Seats a caller, and stops counting on any that were seated before. They may still finish.
+    fn seat_afresh(&mut self, now: Moment, wait: Nanos) -> Seat {
+        (self.flight.trusted, self.flight.stalls) = (0, self.flight.stalls.wrapping_add(1));
+        self.seat(now, wait)
     }
 
     fn promote(&mut self, turn: Turn) {
@@ -351,7 +366,7 @@ impl Locked<'_> {
 
     fn end_round(&mut self) {
         self.flight.round = next(self.serial);
-        self.flight.seats = 0;
+        (self.flight.seats, self.flight.trusted) = (0, 0);
         self.flight.is_loading = false;
         self.wakers.extend(self.flight.recheck());
         self.promote(Turn::Patient);

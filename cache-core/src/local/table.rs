@@ -81,7 +81,11 @@ impl Table {
         let weight = (bytes + size_of::<Resident>()) as u64;
         // The cache turns away what would fill a shard.
         let limit = self.residents.shard_capacity() / 16 * 15;
-        if weight > limit { Err(limit as usize) } else { Ok(weight.max(self.least_weight)) }
+        if weight > limit {
+            Err(limit as usize)
+        } else {
+            Ok(weight.max(self.least_weight).min(limit))
+        }
     }
 
     /// Shows the resident to `look`, under a read lock.

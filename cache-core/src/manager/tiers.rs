@@ -1,5 +1,4 @@
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::HashMap;
@@ -18,7 +17,6 @@ pub(crate) struct Tiers {
     pub(crate) remote: Option<Arc<Remote>>,
     pub(crate) labels: Arc<LabelBoard>,
     namespaces: RwLock<HashMap<Box<str>, Arc<Namespace>>>,
-    has_listened: AtomicBool,
 }
 
 impl Tiers {
@@ -28,7 +26,6 @@ impl Tiers {
             settings,
             labels: Arc::default(),
             namespaces: RwLock::default(),
-            has_listened: AtomicBool::new(false),
         });
         if let Some(remote) = &tiers.remote {
             let weak = Arc::downgrade(&tiers);
@@ -78,13 +75,12 @@ impl Tiers {
             },
             Notice::LinkUp | Notice::LinkDown => {
                 let is_up = notice == Notice::LinkUp;
-                // Evictions may have been missed. At start-up, `near_ttl` is enough of a bound.
-                let has_missed = is_up && self.has_listened.swap(true, SeqCst);
+                if is_up {
+                    // Evictions may have been missed.
+                    self.namespaces().iter().for_each(|namespace| namespace.clear());
+                }
                 remote.is_listening.store(is_up, SeqCst);
                 for namespace in self.namespaces() {
-                    if has_missed {
-                        namespace.clear();
-                    }
                     namespace.stores().for_each(|store| store.flights.wake_all_watchers());
                 }
             }

@@ -79,13 +79,21 @@ impl Remote {
         self.backlog.len.load(SeqCst)
     }
 
-    /// Makes the owed deletions of the keys that `ops` use.
-    pub(super) async fn settle(&self, ops: &[Op]) -> Result<(), WriterError> {
-        let owed = {
+    /// Makes the owed deletions of the keys that `ops` write, and returns the reads of such keys.
+    ///
+    /// A read needs only its answer ignored, so one refused deletion does not fail its neighbours.
+    pub(super) async fn settle(&self, ops: &[Op]) -> Result<Vec<usize>, WriterError> {
+        let (mut void_reads, mut due) = (Vec::new(), (Vec::new(), Vec::new()));
+        {
             let state = self.backlog.state.lock();
-            ops.iter().filter_map(|op| state.owed.get(op.key()).cloned()).collect()
-        };
-        self.pay(owed).await
+            for (index, op) in ops.iter().enumerate() {
+                match (state.owed.get(op.key()), op) {
+                    (Some(_), Op::Read(_) | Op::ReadStamp(_)) => void_reads.push(index),
+                    (owed, _) => due.extend(owed.cloned()),
+                }
+            }
+        }
+        self.pay(due).await.map(|()| void_reads)
     }
 
     pub(crate) async fn settle_all(&self) -> Result<(), WriterError> {

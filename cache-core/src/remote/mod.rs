@@ -63,14 +63,17 @@ impl Remote {
         }
     }
 
-    /// Runs `ops`, after any deletion of their keys that this process still owes.
+    /// Runs `ops` as if the deletions that this process still owes had been made.
     pub(crate) async fn execute(&self, ops: Vec<Op>) -> Result<Vec<Reply>, WriterError> {
-        if self.owed() > 0 {
-            Box::pin(self.settle(&ops)).await?;
-        }
+        let void_reads =
+            if self.owed() > 0 { Box::pin(self.settle(&ops)).await? } else { Vec::new() };
         let count = ops.len();
-        let replies = self.writer.execute(ops).await?;
-        if replies.len() == count { Ok(replies) } else { Err(mismatch()) }
+        let mut replies = self.writer.execute(ops).await?;
+        if replies.len() != count {
+            return Err(mismatch());
+        }
+        void_reads.into_iter().for_each(|index| replies[index] = Reply::Missing);
+        Ok(replies)
     }
 
     pub(crate) async fn ping(&self) -> Result<(), WriterError> {

@@ -38,7 +38,9 @@ pub trait CacheWriter: Send + Sync + 'static {
         let _ = (prefix, listener);
     }
 
-    /// Whether the writer has stopped trying the store for now. It is only reported, as a metric.
+    /// Whether the writer has given up on the store for now.
+    ///
+    /// Only then may a load that the store cannot confirm answer callers that came after it began.
     fn is_breaker_open(&self) -> bool {
         false
     }

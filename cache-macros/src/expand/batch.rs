@@ -42,10 +42,10 @@ impl Expansion<'_> {
                     _ => quote!(#missing),
                 },
                 Passing::Exclusive => quote!(&mut *#name),
-                Passing::Owned if name != "self" => {
+                Passing::Owned => {
                     quote_spanned!(at(name)=> __cache::again(&#name))
                 }
-                Passing::Owned | Passing::Shared => continue,
+                Passing::Shared => continue,
             };
             let (name, mutability) = (rebind(argument, &mut body), argument.mutability);
             arguments.extend(
@@ -74,7 +74,7 @@ impl Expansion<'_> {
                 #batch.add(#element, #condition, &#key, #labels);
             }
             while let __cache::Some(#missing) = #batch.missing().await {
-                let #failed = #batch.run(#returns, #holding, || async { #arguments #body }, #judge).await;
+                let #failed = #batch.run(#returns, #holding, { #arguments move || async move { #body } }, #judge).await;
                 if let __cache::Some(#failed) = #failed {
                     return #failed;
                 }

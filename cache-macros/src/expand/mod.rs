@@ -121,7 +121,7 @@ impl Expansion<'_> {
     /// Warns of each argument that could be part of the key, and is neither in it nor skipped.
     fn left_out_warnings(self) -> TokenStream {
         let in_key = [Name::Key, Name::Keys].map(|name| self.options.code(name));
-        let names = self.function.arguments.iter().map(|argument| &argument.name);
+        let names = self.function.arguments.iter().filter(|a| !a.is_conditional).map(|a| &a.name);
         let left_out = names.filter(|name| {
             *name != "self"
                 && !name.to_string().starts_with('_')

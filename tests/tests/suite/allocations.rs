@@ -86,3 +86,21 @@ fn by_default_large_values_cannot_exhaust_memory() {
     assert_eq!(now(manager.scope(large(0, 20))).len(), 20);
     assert_eq!(manager.cache("large").stats().uncacheable, 1);
 }
+
+#[test]
+fn a_cache_of_one_entry_holds_one() {
+    let cache = manager(CacheConfig::default().max_entries(1)).cache("single");
+    now(cache.put(&(), 1u8)).unwrap();
+    assert_eq!(now(cache.get(&())).unwrap(), Some(1u8));
+}
+
+#[test]
+fn callers_can_wait_without_a_tokio_runtime() {
+    let cache = CacheManager::in_process().cache("contended");
+    let (loaded, load) = tokio::sync::oneshot::channel::<u8>();
+    let mut leader = Box::pin(cache.get_or_load(&(), || load));
+    let mut waiter = Box::pin(cache.get_or_load(&(), || async { Err::<u8, _>("it ran") }));
+    assert!((&mut leader).now_or_never().is_none() && (&mut waiter).now_or_never().is_none());
+    loaded.send(7).unwrap();
+    assert_eq!((now(leader), now(waiter)), (Ok(7), Ok(7)));
+}

@@ -283,3 +283,32 @@ async fn after_the_wait_one_more_caller_loads() {
     seconds(31).await;
     assert_eq!((calls.iter().filter(|call| call.is_finished()).count(), db.loads()), (18, 3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn nobody_waits_twice_for_the_same_hung_body() {
+    let (node, db, start) = (manager(exact()), Db::default(), Instant::now());
+    let _hung = [db.hold(1), db.hold(1)];
+    let mut calls = Vec::new();
+    for _ in 0..3 {
+        calls.push(node.start(product(db.clone(), 1)).await);
+    }
+    seconds(31).await;
+    db.set_failing(true);
+    calls[1].abort();
+    calls.pop().unwrap().abort();
+    for _ in 0..2 {
+        node.scope(product(db.clone(), 1)).await.unwrap_err();
+    }
+    assert_eq!(start.elapsed().as_secs(), 31);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_is_slower_than_the_wait_is_still_stored() {
+    let (node, db) = (manager(exact()), Db::default());
+    db.set_delay(millis(45_000));
+    for _ in 0..3 {
+        node.start(product(db.clone(), 1)).await;
+    }
+    seconds(46).await;
+    assert_eq!(node.cache("products").get(&1).await.unwrap(), Some(1u64));
+}

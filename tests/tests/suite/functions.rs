@@ -32,3 +32,8 @@ pub(crate) async fn save(db: Db, id: u64) -> u64 {
 pub(crate) async fn update(db: Db, id: u64) {
     db.write(id);
 }
+
+#[cacheable(name = "products", key = (), local = true)]
+pub(crate) async fn local(db: &Db) -> Option<u64> {
+    db.read(1).await.unwrap()
+}

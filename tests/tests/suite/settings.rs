@@ -93,6 +93,7 @@ fn a_bad_url_is_an_error_without_the_password() {
         ("redis://:hunter2@127.0.0.1:port", "expected redis://"),
         ("redis://:hunter2@127.0.0.1/first", "database number"),
         ("redis://user:12#hunter2@127.0.0.1", "percent-encode"),
+        ("redis://:P@hunter2?1@127.0.0.1", "percent-encode"),
     ] {
         let error = RedisCacheWriter::open(url).unwrap_err();
         assert!(

@@ -2,6 +2,7 @@
 
 #![deny(warnings, clippy::pedantic)]
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::error::Error;
 use std::fmt::Display;
@@ -99,6 +100,18 @@ async fn arguments_may_be_patterns_generic_or_named_like_ours() {
         key + cache + value + result + r#type
     }
 
+    #[cacheable_batch(name = "arguments", keys = ids, skip(unshared))]
+    async fn batch(
+        db: &Db,
+        ids: &[u64],
+        unshared: Cell<u64>,
+        #[cfg(false)] absent: u8,
+    ) -> HashMap<u64, u64> {
+        let id = ids[0] + unshared.get();
+        db.read_many(&[id]).await.unwrap()
+    }
+
+    loads_once!(db => send(batch(db, &[1], Cell::new(0))));
     loads_once!(db => patterns(db, (1, 2), Point { x: 3 }, 0));
     loads_once!(db => generic::<u16>(db, "a"));
     let db = Db::default();

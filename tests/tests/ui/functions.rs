@@ -44,4 +44,7 @@ async fn background_with_a_mutable_borrow(count: &mut u64) {}
 #[cacheable(name = "a", refresh = "background")]
 async fn background_with_an_inner_borrow(filter: Option<&str>) {}
 
+#[cacheable(name = "a")]
+async fn conditional_argument(#[cfg(unix)] mode: u32) {}
+
 fn main() {}

@@ -9,6 +9,7 @@ mod sample;
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::de::DeserializeOwned;
 
@@ -24,9 +25,9 @@ fn walk(deserialize: &dyn Fn(Probe<'_>) -> Option<Stop>) -> String {
     let mut expanded = HashSet::new();
     let mut paths = vec![Vec::new()];
     while let Some(path) = paths.pop() {
-        let found =
-            sample::TEXTS.iter().find_map(|&text| match deserialize(Probe { path: &path, text }) {
-                Some(Stop::Found(node)) => Some(node),
+        let found = sample::TEXTS.iter().find_map(|&text| // An impl may panic on made-up input that no real value would give it.
+            match catch_unwind(AssertUnwindSafe(|| deserialize(Probe { path: &path, text }))) {
+                Ok(Some(Stop::Found(node))) => Some(node),
                 _ => None,
             });
         let Some(Node { kind, type_name, names, children }) = found else {
@@ -196,6 +197,21 @@ mod tests {
         ];
         let distinct: HashSet<_> = outlines.iter().collect();
         assert_eq!(distinct.len(), outlines.len(), "{outlines:#?}");
+    }
+
+    #[test]
+    fn an_impl_that_panics_on_made_up_input_is_passed_over() {
+        #[derive(Deserialize)]
+        #[serde(from = "String")]
+        struct Currency;
+
+        impl From<String> for Currency {
+            fn from(_: String) -> Self {
+                std::panic::resume_unwind(Box::new(()))
+            }
+        }
+
+        assert!(outline::<(Currency, i64)>().ends_with("?\n"));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use cache_tests::{Db, Redis, connected, until};
 use futures_util::future::try_join_all;
 
 use crate::fleet::{Node, bounded, millis, node, patient, writer};
-use crate::functions::{product, save, tagged, update};
+use crate::functions::{local, product, products, save, tagged, update};
 use crate::logs;
 
 fn unconnected(url: &str) -> CacheManager {
@@ -68,12 +68,14 @@ async fn a_read_only_server_is_not_trusted_for_what_it_could_not_evict() {
     // It never gets the new primary's empty data set.
     primary.freeze();
     redis.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", primary.port));
+    node.scope(local(&db)).await;
     node.scope(update(db.clone(), 1)).await;
     for _ in 0..5 {
-        let found = try_join_all([1, 2].map(|id| node.scope(product(db.clone(), id)))).await;
-        assert_eq!(found, Ok(vec![Some(2), Some(1)]));
+        assert_eq!(node.scope(products(db.clone(), vec![1, 2])).await, Ok([(1, 2), (2, 1)].into()));
+        tokio::time::sleep(millis(300)).await;
     }
     assert_eq!((node.stats().hits(), warnings(&redis, "read-only")), (5, 1));
+    assert_eq!(node.scope(local(&db)).await, Some(1), "searching for a primary dropped it");
     redis.run::<()>("REPLICAOF NO ONE");
     connected(&node).await;
     assert!(!redis.run::<bool>("EXISTS cache:products::1"));

@@ -1,12 +1,12 @@
 use std::time::Instant;
 
-use cache_core::{CacheManager, Jitter, Refresh, cacheable};
+use cache_core::{CacheManager, Jitter, Refresh};
 use cache_tests::{Db, Flow, HUNG, Proxy, Redis, connected, until};
 use futures_util::FutureExt;
 use tokio::time::{sleep, sleep_until};
 
 use crate::fleet::{Node, bounded, manager, millis, node, patient, writer};
-use crate::functions::{product, tagged, update};
+use crate::functions::{local, product, tagged, update};
 
 /// A node whose copies only a notice can end.
 async fn trusting(url: &str) -> CacheManager {
@@ -36,11 +36,6 @@ async fn near_hits_take_no_round_trip_and_notices_end_them() {
 
 #[tokio::test]
 async fn a_notice_reaches_local_values_too() {
-    #[cacheable(name = "products", key = (), local = true)]
-    async fn local(db: &Db) -> Option<u64> {
-        db.read(1).await.unwrap()
-    }
-
     let (redis, db) = (Redis::start(), Db::default());
     let (a, b) = (node(&redis.url()).await, node(&redis.url()).await);
     b.scope(local(&db)).await;

@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;
 
 use crate::fleet::{Node, bounded, millis, node, patient};
-use crate::functions::{product, save, tagged, update};
+use crate::functions::{local, product, save, tagged, update};
 use crate::logs;
 
 fn hasty(url: &str) -> CacheManager {
@@ -40,6 +40,7 @@ async fn without_redis_callers_share_one_load_and_later_ones_do_not_wait() {
         proxy.set(if at_start_up { flow } else { Flow::Open });
         let node = hasty(&proxy.url());
         if !at_start_up {
+            connected(&node).await;
             hits_resume(&node, &db).await;
         }
         proxy.set(flow);
@@ -218,4 +219,34 @@ async fn a_connection_that_the_server_closed_costs_no_call() {
     redis.run::<u64>("CLIENT KILL TYPE normal");
     node.scope(product(db.clone(), 1)).await.unwrap();
     assert_eq!((db.loads(), node.stats().errors), (1, 0));
+}
+
+#[tokio::test]
+async fn a_load_from_an_outage_does_not_answer_those_who_come_after_it() {
+    let (redis, db) = (Redis::start(), Db::default());
+    let proxy = Proxy::to(redis.port);
+    proxy.set(Flow::Cut);
+    let (a, b, hold) = (hasty(&proxy.url()), node(&redis.url()).await, db.hold(1));
+    let loader = a.start(product(db.clone(), 1)).await;
+    hold.reached().await;
+    proxy.set(Flow::NoticesHeld);
+    until(async || a.health().await.is_ok()).await;
+    b.scope(update(db.clone(), 1)).await;
+    let late = a.start(product(db.clone(), 1)).await;
+    until(async || a.stats().misses == 2).await;
+    drop(hold);
+    assert_eq!((loader.await.unwrap(), late.await.unwrap()), (Ok(Some(1)), Ok(Some(2))));
+}
+
+#[tokio::test]
+async fn local_values_from_before_the_first_connection_are_dropped() {
+    let (redis, db) = (Redis::start(), Db::default());
+    let proxy = Proxy::to(redis.port);
+    proxy.set(Flow::Cut);
+    let node = hasty(&proxy.url());
+    node.scope(local(&db)).await;
+    db.write(1);
+    proxy.set(Flow::Open);
+    connected(&node).await;
+    assert_eq!(node.scope(local(&db)).await, Some(2));
 }
