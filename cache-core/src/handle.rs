@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::call::{Access, Begun, Call, Holding, Miss, Returns, no_verdict};
-use crate::key::{Key, KeyBuffer, KeyRef, Labels};
+use crate::key::{Key, Labels};
 use crate::load::{Outcome, Want};
 use crate::manager::{Binding, Bindings, Blueprint, Namespace, Scope, Tiers};
 use crate::stats::Event;
@@ -208,21 +208,13 @@ impl Cache {
         body: impl FnOnce() -> F,
     ) -> R {
         let begun = match self.bind(Access::<T>::portable()) {
-            Ok(binding) => {
-                let mut buffer = KeyBuffer::new();
-                self.begin(
-                    binding,
-                    returns().want,
-                    Access::portable(),
-                    KeyRef::encode(key, &mut buffer),
-                )
-            }
+            Ok(binding) => self.begin(binding, returns().want, Access::portable(), key).ok(),
             Err(cause) => {
                 self.handle.namespace.note_once(Event::Uncacheable, &cause);
-                Continue(Miss::UNCACHED)
+                None
             }
         };
-        let miss = match begun {
+        let miss = match begun.unwrap_or(Continue(Miss::UNCACHED)) {
             Break(value) => return (returns().join)(value),
             Continue(miss) => miss,
         };
@@ -236,14 +228,10 @@ impl Cache {
         key: &(impl CacheKey + ?Sized),
         access: impl Fn() -> Access<V>,
     ) -> Result<Option<V>, Error> {
-        let mut load = {
-            let mut buffer = KeyBuffer::new();
-            let key = KeyRef::encode(key, &mut buffer)?;
-            match self.begin(self.bind(access())?, Want::Peek, access(), Ok(key)) {
-                Break(value) => return Ok(value),
-                Continue(Miss(None)) => return Ok(None),
-                Continue(Miss(Some(load))) => load,
-            }
+        let mut load = match self.begin(self.bind(access())?, Want::Peek, access(), key)? {
+            Break(value) => return Ok(value),
+            Continue(Miss(None)) => return Ok(None),
+            Continue(Miss(Some(load))) => load,
         };
         load.advance().await;
         Ok(load.take_answers().next().flatten().map(access().take))
@@ -255,10 +243,10 @@ impl Cache {
         binding: &Arc<Binding>,
         want: Want,
         access: Access<V>,
-        key: Result<KeyRef<'_>, KeyError>,
-    ) -> Begun<V> {
+        key: &(impl CacheKey + ?Sized),
+    ) -> Result<Begun<V>, KeyError> {
         if !Scope::may_read() {
-            return Continue(Miss::UNCACHED);
+            return Ok(Continue(Miss::UNCACHED));
         }
         Miss::begin(binding, want, access.copy, key, &self.labels)
     }

@@ -84,7 +84,7 @@ pub mod __private {
     pub use core::time::Duration;
 
     pub use crate::call::*;
-    pub use crate::key::Labels;
+    pub use crate::key::{Labels, NO_LABELS};
     pub use crate::load::Verdict;
     pub use crate::write::{Eviction, Put};
 }

@@ -20,7 +20,9 @@ use crate::gather::{self, Answers, Job};
 use crate::link::Link;
 
 /// While this many pipelines are unanswered, further jobs gather for the next.
-const MOST_PIPELINES: usize = 3;
+const EAGER_PIPELINES: usize = 2;
+/// This many ops are worth a pipeline at once, which keeps both sides of the connection busy.
+const WORTHWHILE_OPS: usize = 40;
 const MOST_JOBS: usize = 256;
 /// A connection that is silent through this many probes of a healthy server is given up.
 const MOST_PROBES: u32 = 16;
@@ -61,23 +63,24 @@ pub(crate) async fn drive(link: Arc<Link>, mut queue: mpsc::UnboundedReceiver<Jo
     };
     // It is moved only when it rings, so a busy lane does not touch the timer.
     let mut alarm = pin!(sleep_until(watchdog.last_progress));
-    let mut jobs = Vec::new();
-    while !queue.is_closed() || !queue.is_empty() || !pipelines.is_empty() {
-        let has_room = pipelines.len() < MOST_PIPELINES && !(queue.is_closed() && queue.is_empty());
+    let (mut jobs, mut is_open) = (Vec::<Job>::new(), true);
+    while is_open || !jobs.is_empty() || !pipelines.is_empty() {
+        let ops: usize = jobs.iter().map(|job| job.ops.len()).sum();
+        if ops >= WORTHWHILE_OPS || ops > 0 && pipelines.len() < EAGER_PIPELINES {
+            if pipelines.is_empty() {
+                watchdog.restart();
+            }
+            let allowance = jobs.iter().map(Job::allowance).sum();
+            watchdog.allowance += allowance;
+            pipelines.push(lane.serve(std::mem::take(&mut jobs), allowance));
+        }
         tokio::select! {
             biased;
             Some(allowance) = pipelines.next() => {
                 watchdog.allowance -= allowance;
                 watchdog.restart();
             }
-            1.. = queue.recv_many(&mut jobs, MOST_JOBS), if has_room => {
-                if pipelines.is_empty() {
-                    watchdog.restart();
-                }
-                let allowance = jobs.iter().map(Job::allowance).sum();
-                watchdog.allowance += allowance;
-                pipelines.push(lane.serve(std::mem::take(&mut jobs), allowance));
-            }
+            received = queue.recv_many(&mut jobs, MOST_JOBS), if is_open => is_open = received > 0,
             Some(verdict) = OptionFuture::from(watchdog.probe.as_mut()) => {
                 watchdog.probe = None;
                 match verdict.unwrap_or_else(|_| Err(Outage::no_answer())) {
@@ -104,7 +107,6 @@ pub(crate) async fn drive(link: Arc<Link>, mut queue: mpsc::UnboundedReceiver<Jo
                     watchdog.probes += 1;
                 }
             }
-            else => {}
         }
     }
 }

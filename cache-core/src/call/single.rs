@@ -35,39 +35,37 @@ impl Miss {
     pub const UNCACHED: Self = Self(None);
 
     /// Answers at once if it can. This is the whole of an in-process hit.
-    #[inline]
-    pub(crate) fn begin<V>(
+    #[inline(always)]
+    pub(crate) fn begin<K: Serialize + ?Sized, V>(
         binding: &Arc<Binding>,
         want: Want,
         copy: fn(&Value) -> V,
-        key: Result<KeyRef<'_>, KeyError>,
+        key: &K,
         labels: &Labels,
-    ) -> Begun<V> {
-        let key = match key {
-            _ if !binding.policy.enabled => return Continue(Self::UNCACHED),
-            Ok(key) => key,
-            Err(cause) => {
-                binding.namespace.note_once(Event::Uncacheable, &cause);
-                return Continue(Self::UNCACHED);
-            }
-        };
-        match binding.lookup(key, labels.as_slice(), want, copy) {
+    ) -> Result<Begun<V>, KeyError> {
+        if !binding.policy.enabled {
+            return Ok(Continue(Self::UNCACHED));
+        }
+        let mut buffer = KeyBuffer::new();
+        let key = KeyRef::encode(key, &mut buffer)
+            .inspect_err(|cause| binding.namespace.note_once(Event::Uncacheable, cause))?;
+        Ok(match binding.lookup(key, labels.as_slice(), want, copy) {
             Lookup::Hit(value) => Break(value),
             Lookup::Pass(chore) => Continue(Self::new(binding, want, key, labels, chore)),
-        }
+        })
     }
 
     #[inline(never)]
-    fn begin_in_scope<V>(
+    fn begin_in_scope<K: Serialize + ?Sized, V>(
         site: &Site,
         manager: Option<&CacheManager>,
         (want, access): (Want, Access<V>),
-        key: Result<KeyRef<'_>, KeyError>,
+        key: &K,
         labels: &Labels,
-    ) -> Begun<V> {
+    ) -> Result<Begun<V>, KeyError> {
         Scope::with_manager(manager, |manager, may_read| match may_read {
             true => Self::begin(site.bind(manager, access), want, access.copy, key, labels),
-            false => Continue(Self::UNCACHED),
+            false => Ok(Continue(Self::UNCACHED)),
         })
     }
 
@@ -97,15 +95,13 @@ impl<R, V, H> Call<R, V, H> {
         labels: &Labels,
     ) -> ControlFlow<R, Miss> {
         let want = self.returns.want;
-        let mut buffer = KeyBuffer::new();
-        let key = KeyRef::encode(key, &mut buffer);
         let begun = match Scope::unscoped(manager) {
             Some(manager) => {
                 Miss::begin(site.bind(manager, self.access), want, self.access.copy, key, labels)
             }
             None => Miss::begin_in_scope(site, manager, (want, self.access), key, labels),
         };
-        begun.map_break(self.returns.join)
+        begun.unwrap_or(Continue(Miss::UNCACHED)).map_break(self.returns.join)
     }
 
     /// Takes the call the rest of the way. The body is a closure so that its future exists once.

@@ -32,6 +32,9 @@ impl Label {
 #[derive(Debug, Clone, Default)]
 pub struct Labels(SmallVec<[Label; 2]>);
 
+/// Spares a call without labels from making and dropping any.
+pub static NO_LABELS: Labels = Labels::new();
+
 impl Labels {
     /// No labels.
     #[inline]

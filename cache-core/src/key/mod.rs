@@ -11,8 +11,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use smallvec::SmallVec;
 
-pub use self::label::Labels;
 pub(crate) use self::label::{Label, LabelKind};
+pub use self::label::{Labels, NO_LABELS};
 use crate::KeyError;
 
 /// The longest encoding that is accepted.

@@ -8,6 +8,7 @@ use super::{Chore, Load, Permit, State, Waiter};
 use crate::clock::{Moment, Nanos};
 use crate::local::{Source, Turn};
 use crate::remote::{Leases, Stamps, mismatch};
+use crate::stats::Event;
 use crate::writer::{Claim, Op, Reply, Token, WriterError};
 
 /// A caller that sees the lease pass to this many others in a row stops waiting for it, so that
@@ -98,6 +99,10 @@ impl Load {
 
     fn heed(&mut self, index: usize, claim: Claim, stamps: &Arc<Stamps>) {
         let now = Moment::now();
+        match claim {
+            Claim::Present => self.binding.route().misses.note(false),
+            _ => self.count_once(index, Event::Miss),
+        }
         let item = &mut self.items[index];
         self.items[index].state = match claim {
             Claim::Granted(token) => State::Loading(Permit::Fenced(token, stamps.clone())),

@@ -13,6 +13,9 @@ impl Load {
         {
             return self.hit(index, entry, Source::Local, Moment::now());
         }
+        if self.items[index].progress == Progress::New && self.expects_a_miss() {
+            self.items[index].progress = Progress::Missed;
+        }
         let (binding, item) = (&*self.binding, &mut self.items[index]);
         item.chore = None;
         let (flights, wait) = (&binding.store.flights, binding.policy.wait);
@@ -36,12 +39,20 @@ impl Load {
             })
         };
         match joined {
-            Joined::Seated(seat, turn) if progress == Progress::JustMissed => {
+            Joined::Seated(seat, turn) if progress == Progress::Missed => {
                 (item.seat, item.turn, item.current) = (Some(seat), turn, standby);
                 item.state = State::Claiming;
             }
             joined => self.follow(index, joined),
         }
+    }
+
+    /// Whether the cache is being filled from cold, so that a read before the claim would be wasted.
+    fn expects_a_miss(&self) -> bool {
+        self.binding.route.as_ref().is_some_and(|route| route.misses.is_cold())
+            && self.want != Want::Peek
+            && self.items.len() == 1
+            && self.binding.store.flights.are_busy()
     }
 
     pub(super) fn follow(&mut self, index: usize, joined: Joined) {

@@ -110,8 +110,8 @@ struct Item {
 #[derive(Clone, Copy, PartialEq)]
 enum Progress {
     New,
-    /// It has read without a seat, so if it gets one at once it can claim.
-    JustMissed,
+    /// It has just missed, or expects to, so if it gets a seat at once it can claim.
+    Missed,
     Returning,
 }
 

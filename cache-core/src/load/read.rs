@@ -45,9 +45,7 @@ impl Load {
             }
             _ => {
                 let wanted = Vec::from_iter(indices.iter().map(wanted));
-                Box::pin(binding.route().fetch(&wanted, Moment::now()))
-                    .await
-                    .map(SmallVec::from_vec)
+                Box::pin(binding.route().fetch(&wanted)).await.map(SmallVec::from_vec)
             }
         };
         fetched.inspect_err(|error| binding.namespace.note_error(error))
@@ -55,6 +53,7 @@ impl Load {
 
     fn take_in(&mut self, index: usize, fetched: Fetched, mark: Option<Mark>, now: Moment) {
         let copy = self.items[index].current.take();
+        self.binding.route().misses.note(matches!(fetched, Fetched::Missing));
         let replacing = match fetched {
             Fetched::Intact(entry) => {
                 let suits = self.suits(index, &entry);
@@ -91,7 +90,7 @@ impl Load {
         if item.seat.is_some() {
             self.miss(index, State::Claiming);
         } else {
-            item.progress = Progress::JustMissed;
+            item.progress = Progress::Missed;
             self.miss(index, State::Entering);
         }
     }

@@ -130,6 +130,10 @@ impl Flights {
         Ticket(self.tickets.load(SeqCst))
     }
 
+    pub(crate) fn are_busy(&self) -> bool {
+        self.is_in_use.iter().any(|is_in_use| is_in_use.load(Relaxed))
+    }
+
     /// Whether a caller has found the entry missing, so that reading it would be in vain.
     pub(crate) fn is_loading(&self, key: &Key) -> bool {
         let shard = self.shard_of(key);

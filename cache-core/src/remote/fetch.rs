@@ -1,6 +1,6 @@
 //! Reads entries from the store and checks them against their stamps.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use super::{Route, StampName, Stamps, mismatch};
 use crate::clock::Moment;
@@ -8,7 +8,7 @@ use crate::entry::Entry;
 use crate::expiry::Life;
 use crate::key::{Key, Label};
 use crate::value::{Envelope, Value};
-use crate::writer::{Op, Record, Reply, WriterError};
+use crate::writer::{Op, Record, Reply, Slot, WriterError};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Wanted<'a> {
@@ -32,70 +32,81 @@ pub(crate) enum Fetched {
     Unreadable(Option<Bytes>),
 }
 
-impl Route {
-    /// One round trip, or two if a record has tags that its reader does not declare.
-    pub(crate) async fn fetch(
-        &self,
-        wanted: &[Wanted<'_>],
-        sent: Moment,
-    ) -> Result<Vec<Fetched>, WriterError> {
-        let labelled =
-            wanted.iter().map(|wanted| wanted.labels).filter(|labels| !labels.is_empty());
-        let mut stamps: Stamps =
-            labelled.flat_map(StampName::for_labels).chain([StampName::Cache]).collect();
-        let reads = wanted.iter().map(|wanted| Op::Read(self.slot(wanted.key)));
-        let mut ops = Vec::with_capacity(wanted.len() + stamps.len());
-        ops.extend(reads.chain(stamps.read(self)));
-        let mut replies = self.remote.execute(ops).await?;
-        stamps.absorb(replies.drain(wanted.len()..), sent)?;
+/// The stamps that came with some records, and when they were asked for.
+#[derive(Debug)]
+pub(super) struct Evidence {
+    stamps: Stamps,
+    sent: Moment,
+}
 
-        let envelopes: Vec<_> = (replies.iter())
-            .map(|reply| match reply {
-                Reply::Record(record) => Envelope::parse(&record.bytes),
-                _ => None,
-            })
-            .collect();
-        let mut undeclared: Stamps = (envelopes.iter().flatten())
-            .flat_map(|envelope| &envelope.stamps)
-            .filter(|(name, _)| !stamps.contains(name))
-            .map(|(name, _)| name.clone())
-            .collect();
-        if undeclared.len() > 0 {
+impl Route {
+    pub(crate) async fn fetch(&self, wanted: &[Wanted<'_>]) -> Result<Vec<Fetched>, WriterError> {
+        let labels = wanted.iter().flat_map(|wanted| wanted.labels);
+        let reads = self.reads(wanted.iter().map(|wanted| wanted.key));
+        let (replies, evidence) = self.request(reads, labels.cloned().collect()).await?;
+        let judge = |(reply, wanted): (_, &Wanted<'_>)| self.judge(&reply, &evidence, wanted.copy);
+        Ok(replies.into_iter().zip(wanted).map(judge).collect())
+    }
+
+    pub(super) fn reads<'a>(&self, keys: impl ExactSizeIterator<Item = &'a Key>) -> Vec<Op> {
+        // With room for the cache's stamp.
+        let mut ops = Vec::with_capacity(keys.len() + 1);
+        let mut buffer = BytesMut::with_capacity(64 * keys.len());
+        ops.extend(keys.map(|key| {
+            Op::Read(Slot { key: self.keys.entry_in(&mut buffer, key), shape: self.shape })
+        }));
+        ops
+    }
+
+    /// One round trip, or two if a record has tags that are not among `labels`.
+    pub(super) async fn request(
+        &self,
+        mut ops: Vec<Op>,
+        labels: Vec<Label>,
+    ) -> Result<(Vec<Reply>, Evidence), WriterError> {
+        let (reads, sent) = (ops.len(), Moment::now());
+        let mut stamps: Stamps = StampName::for_labels(&labels).collect();
+        ops.extend(stamps.read(self));
+        let mut replies = self.remote.execute(ops).await?;
+        stamps.absorb(replies.drain(reads..), sent)?;
+
+        let mut undeclared = Vec::new();
+        for reply in &replies {
+            let recorded = match reply {
+                Reply::Record(record) => Envelope::parse(&record.bytes).map(|parsed| parsed.stamps),
+                Reply::Missing | Reply::Corrupt => None,
+                _ => return Err(mismatch()),
+            };
+            let names = recorded.iter().flatten().map(|(name, _)| name);
+            undeclared.extend(names.filter(|name| !stamps.contains(name)).cloned());
+        }
+        if !undeclared.is_empty() {
+            let mut undeclared = Stamps::from_iter(undeclared);
             let replies = Box::pin(self.remote.execute(undeclared.read(self).collect())).await?;
             undeclared.absorb(replies, sent)?;
             stamps.merge(undeclared);
         }
-
-        let judge =
-            |((reply, envelope), wanted): ((&Reply, &Option<Envelope<'_>>), &Wanted<'_>)| {
-                match reply {
-                    Reply::Missing => Ok(Fetched::Missing),
-                    Reply::Corrupt => Ok(Fetched::Unreadable(None)),
-                    Reply::Record(record) => {
-                        let opened = envelope.as_ref().and_then(|envelope| {
-                            self.open((record, sent), envelope, &stamps, wanted.copy)
-                        });
-                        let unreadable =
-                            || Fetched::Unreadable(Some(Envelope::version(&record.bytes)));
-                        Ok(opened.unwrap_or_else(unreadable))
-                    }
-                    _ => Err(mismatch()),
-                }
-            };
-        let mut fetched = Vec::with_capacity(wanted.len());
-        for answer in replies.iter().zip(&envelopes).zip(wanted) {
-            fetched.push(judge(answer)?);
-        }
-        Ok(fetched)
+        Ok((replies, Evidence { stamps, sent }))
     }
 
-    fn open(
+    pub(super) fn judge(
         &self,
-        (record, sent): (&Record, Moment),
-        envelope: &Envelope<'_>,
-        stamps: &Stamps,
+        reply: &Reply,
+        evidence: &Evidence,
         copy: Option<&Entry>,
-    ) -> Option<Fetched> {
+    ) -> Fetched {
+        match reply {
+            Reply::Record(record) => self
+                .open(record, evidence, copy)
+                .unwrap_or_else(|| Fetched::Unreadable(Some(Envelope::version(&record.bytes)))),
+            Reply::Corrupt => Fetched::Unreadable(None),
+            _ => Fetched::Missing,
+        }
+    }
+
+    fn open(&self, record: &Record, evidence: &Evidence, copy: Option<&Entry>) -> Option<Fetched> {
+        let (envelope, &Evidence { ref stamps, sent }) =
+            (Envelope::parse(&record.bytes)?, evidence);
         let id = envelope.id;
         // Counting from when the read was sent can only end the entry early.
         let (born, kept_until) = (sent - record.age.into(), sent + record.remaining.into());

@@ -1,6 +1,6 @@
 //! The names of stored keys. No cache name holds `:` or `~`, so no two of these meet.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use super::{Deletion, StampName};
 use crate::key::{Key, Label, LabelKind};
@@ -85,6 +85,13 @@ impl Keyspace {
 impl CacheKeys {
     pub(crate) fn entry(&self, key: &Key) -> Bytes {
         key.with_text(|text| [self.entry_prefix.as_bytes(), text].concat()).into()
+    }
+
+    /// Like [`CacheKeys::entry`], with the keys of one request sharing `buffer`'s allocation.
+    pub(super) fn entry_in(&self, buffer: &mut BytesMut, key: &Key) -> Bytes {
+        buffer.extend_from_slice(self.entry_prefix.as_bytes());
+        key.with_text(|text| buffer.extend_from_slice(text));
+        buffer.split().freeze()
     }
 
     pub(crate) fn evict(&self, entry: Bytes) -> Deletion {

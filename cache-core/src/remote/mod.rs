@@ -7,6 +7,7 @@ mod fetch;
 mod keyspace;
 mod leases;
 mod stamps;
+mod streak;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub(crate) use self::keyspace::{CacheKeys, Keyspace, Subject};
 pub(crate) use self::leases::Leases;
 use self::leases::Renewals;
 pub(crate) use self::stamps::{StampName, Stamps};
+use self::streak::MissStreak;
 use crate::config::Policy;
 use crate::entry::Entry;
 use crate::key::Key;
@@ -49,6 +51,7 @@ pub(crate) struct Route {
     shape: Shape,
     codec: Codec,
     convoys: Convoys,
+    pub(crate) misses: MissStreak,
 }
 
 impl Remote {
@@ -90,7 +93,15 @@ impl Route {
         codec: Codec,
     ) -> Self {
         let (keys, shape) = (remote.keys.cache(name), wire.shape(version, codec));
-        Self { remote, keys, wire, shape, codec, convoys: Convoys::default() }
+        Self {
+            remote,
+            keys,
+            wire,
+            shape,
+            codec,
+            convoys: Convoys::default(),
+            misses: MissStreak::default(),
+        }
     }
 
     pub(crate) fn slot(&self, key: &Key) -> Slot {

@@ -17,7 +17,9 @@ impl Expansion<'_> {
                 (key(&parse_quote!((#(#parts,)*))), quote!())
             }
         };
-        let (site, manager, labels) = (self.site(), self.manager(), self.labels(Name::Tags));
+        let (site, manager) = (self.site(), self.manager());
+        let has_labels = self.options.has(Name::Tags) || self.options.has(Name::Group);
+        let labels = if has_labels { self.labels(Name::Tags) } else { quote!(__cache::NO_LABELS) };
         let begin = self.conditional(
             &quote! {
                 match #call.begin(#site, #manager, &#key, &#labels) {
