@@ -165,7 +165,17 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
             };
             Ok(missing.into_iter().map(outcome).collect::<Vec<_>>())
         };
-        body::run(&mut self.load, (returns, holding), body, outcomes).await
+        let load = &mut *self.load;
+        let rest = match body::settle(
+            body::run(Some(load), body).await,
+            load,
+            (returns, holding),
+            outcomes,
+        ) {
+            Ok(rest) => rest,
+            Err(failed) => return Some(failed),
+        };
+        rest.finish().await
     }
 
     /// The values that were found.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use tracing::Instrument;
 
+use super::body::Rest;
 use super::{Access, Holding, Returns, Site, body};
 use crate::key::{KeyBuffer, KeyRef, Labels};
 use crate::load::{Chore, Load, Lookup, Outcome, Step, Verdict, Want};
@@ -85,8 +86,7 @@ impl Miss {
 
 impl<R, V, H> Call<R, V, H> {
     /// Answers from the in-process tier if it can.
-    // Inlined, `self` is all constants.
-    #[inline(always)]
+    #[inline]
     pub fn begin<K: Serialize + ?Sized>(
         self,
         site: &Site,
@@ -107,21 +107,34 @@ impl<R, V, H> Call<R, V, H> {
     /// Takes the call the rest of the way. The body is a closure so that its future exists once.
     pub async fn run<F: Future<Output = R>>(
         self,
-        miss: Miss,
+        mut miss: Miss,
         body: impl FnOnce() -> F,
         judge: impl FnOnce(&V) -> Verdict,
     ) -> R {
-        let Some(mut load) = miss.0 else { return body().await };
-        if load.advance().await == Step::RunBody {
-            let share = self.access.share;
-            let outcome = |value| Ok([outcome(value, share, judge)]);
-            if let Some(failed) =
-                body::run(&mut load, (self.returns, self.holding), body, outcome).await
-            {
-                return failed;
-            }
+        if let Some(load) = &mut miss.0
+            && load.advance().await == Step::Done
+        {
+            return self.answer(load);
         }
-        self.answer(&mut load)
+        let rest = match self.settle(body::run(miss.0.as_deref_mut(), body).await, &mut miss, judge)
+        {
+            Ok(rest) => rest,
+            Err(result) => return result,
+        };
+        let failed = rest.finish().await;
+        failed
+            .unwrap_or_else(|| self.answer(miss.0.as_mut().expect("an uncached call has returned")))
+    }
+
+    fn settle(
+        self,
+        result: R,
+        miss: &mut Miss,
+        judge: impl FnOnce(&V) -> Verdict,
+    ) -> Result<Rest<'_, R, H>, R> {
+        let Some(load) = &mut miss.0 else { return Err(result) };
+        let outcome = |value| Ok([outcome(value, self.access.share, judge)]);
+        body::settle(result, load, (self.returns, self.holding), outcome)
     }
 
     /// Like [`Call::run`], but an early refresh goes on in a spawned task.
@@ -154,6 +167,7 @@ impl<R, V, H> Call<R, V, H> {
         self.run(miss, body, judge).await
     }
 
+    #[inline(never)]
     fn answer(self, load: &mut Load) -> R {
         (self.returns.join)(load.take_answers().next().flatten().map(self.access.take))
     }

@@ -28,8 +28,8 @@ impl Held {
     }
 
     /// Runs one poll of the body. Other futures of the same task do not see these keys.
-    pub(crate) fn during<T>(self: &Arc<Self>, poll: impl FnOnce() -> T) -> T {
-        HELD.sync_scope(self.clone(), poll)
+    pub(crate) fn during(self: &Arc<Self>, poll: &mut dyn FnMut()) {
+        HELD.sync_scope(self.clone(), poll);
     }
 
     pub(super) fn contains(store: &Store, key: &Key) -> bool {
