@@ -97,6 +97,12 @@ impl Cluster {
                 .exec(&mut source)
                 .unwrap();
         }
+        // With quick moves, the new owner's claim can otherwise lose to the old one's in gossip.
+        block_until(|| {
+            let epoch =
+                |node: &Redis, name| node.run::<redis::InfoDict>("CLUSTER INFO").get::<u64>(name);
+            epoch(to, "cluster_current_epoch") >= epoch(from, "cluster_my_epoch")
+        });
         for node in [to, from, &self.nodes[self.primary((shard + 2) % 3)]] {
             node.run::<()>(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to)));
         }
