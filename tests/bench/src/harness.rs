@@ -71,7 +71,9 @@ pub fn trial<F: Future<Output: Send> + Send>(
             Callers::Tasks(_) => tokio::spawn(run(caller, 1)),
             Callers::Threads(_) => {
                 let (runtime, calls) = (runtime.clone(), run(caller * 257, 256));
-                tokio::task::spawn_blocking(move || runtime.block_on(tokio::task::unconstrained(calls)))
+                tokio::task::spawn_blocking(move || {
+                    runtime.block_on(tokio::task::unconstrained(calls))
+                })
             }
         });
         Box::pin(async move {

@@ -29,13 +29,18 @@ pub async fn hits() {
     let (moka, bare) = (leak(moka(CAPACITY)), leak(quick_cache::sync::Cache::new(CAPACITY)));
     let manual = leak(CacheManager::current().cache("numbers"));
     (0..512u64).for_each(|id| bare.insert(id, id));
-    for (threads, mask, keys) in [(1, 511, "512 keys"), (2, 511, "512 keys"), (1, 0, "one key"), (2, 0, "one key")] {
+    for (threads, mask, keys) in
+        [(1, 511, "512 keys"), (2, 511, "512 keys"), (1, 0, "one key"), (2, 0, "one key")]
+    {
         let callers = Threads(threads);
         let contenders = vec![
             ("ours", trial(callers, move |n| ours(n & mask))),
-            ("ours, manual API", trial(callers, move |n| async move {
-                manual.get_or_load(&(n & mask), || async { Ok::<_, ()>(n & mask) }).await
-            })),
+            (
+                "ours, manual API",
+                trial(callers, move |n| async move {
+                    manual.get_or_load(&(n & mask), || async { Ok::<_, ()>(n & mask) }).await
+                }),
+            ),
             ("cached, by_key", trial(callers, move |n| by_key(n & mask))),
             ("moka", trial(callers, move |n| moka.get_with(n & mask, async move { n & mask }))),
             ("concurrent_cached (no single flight)", trial(callers, move |n| concurrent(n & mask))),
@@ -50,7 +55,13 @@ pub async fn keys() {
     async fn text(key: &str) -> usize {
         key.len()
     }
-    #[cached(max_size = 100_000, ttl_secs = 300, sync_writes = "by_key", key = "String", convert = "{ key.to_owned() }")]
+    #[cached(
+        max_size = 100_000,
+        ttl_secs = 300,
+        sync_writes = "by_key",
+        key = "String",
+        convert = "{ key.to_owned() }"
+    )]
     async fn text_by_key(key: &str) -> usize {
         key.len()
     }
@@ -58,7 +69,13 @@ pub async fn keys() {
     async fn pair(tenant: &str, id: u64) -> u64 {
         id
     }
-    #[cached(max_size = 100_000, ttl_secs = 300, sync_writes = "by_key", key = "(String, u64)", convert = "{ (tenant.to_owned(), id) }")]
+    #[cached(
+        max_size = 100_000,
+        ttl_secs = 300,
+        sync_writes = "by_key",
+        key = "(String, u64)",
+        convert = "{ (tenant.to_owned(), id) }"
+    )]
     #[allow(unused_variables)]
     async fn pair_by_key(tenant: &str, id: u64) -> u64 {
         id
@@ -70,7 +87,8 @@ pub async fn keys() {
 
     for length in [12, 36, 200, 2000] {
         let keys = leak(Vec::from_iter((0..512).map(|n| format!("{n:k>length$}"))));
-        let (key, moka) = (move |n: u64| keys[n as usize & 511].as_str(), leak(moka::<String, usize>(CAPACITY)));
+        let (key, moka) =
+            (move |n: u64| keys[n as usize & 511].as_str(), leak(moka::<String, usize>(CAPACITY)));
         let contenders = vec![
             ("ours", trial(Threads(1), move |n| text(key(n)))),
             ("cached, by_key", trial(Threads(1), move |n| text_by_key(key(n)))),
@@ -82,7 +100,12 @@ pub async fn keys() {
     let contenders = vec![
         ("ours", trial(Threads(1), |n| pair("acme-corp", n & 511))),
         ("cached, by_key", trial(Threads(1), |n| pair_by_key("acme-corp", n & 511))),
-        ("moka", trial(Threads(1), move |n| moka.get_with(("acme-corp".to_owned(), n & 511), async { 1 }))),
+        (
+            "moka",
+            trial(Threads(1), move |n| {
+                moka.get_with(("acme-corp".to_owned(), n & 511), async { 1 })
+            }),
+        ),
         ("ours, u64 key with two tags", trial(Threads(1), |n| tagged(n & 511))),
     ];
     compare("Hit, (string, u64) key", contenders).await;
@@ -90,18 +113,29 @@ pub async fn keys() {
 
 pub async fn zipf() {
     const ENTRIES: usize = 10_000;
-    let (mut rng, zipf) = (StdRng::seed_from_u64(1), rand_distr::Zipf::new(10.0 * ENTRIES as f64, 1.0).unwrap());
+    let (mut rng, zipf) =
+        (StdRng::seed_from_u64(1), rand_distr::Zipf::new(10.0 * ENTRIES as f64, 1.0).unwrap());
     let trace = leak(Vec::from_iter((0..1 << 20).map(|_| rng.sample::<f64, _>(zipf) as u64)));
-    let manager = CacheManager::builder().defaults(CacheConfig::default().max_entries(ENTRIES as u64));
+    let manager =
+        CacheManager::builder().defaults(CacheConfig::default().max_entries(ENTRIES as u64));
     let (cache, moka) = (leak(manager.build().unwrap().cache("zipf")), leak(moka(ENTRIES)));
     let moka_loads = leak(AtomicU64::new(0));
-    let ours = move |n: u64| cache.get_or_load(&trace[n as usize % trace.len()], || async { Ok::<u64, ()>(1) });
-    let theirs = move |n: u64| moka.get_with(trace[n as usize % trace.len()], async { moka_loads.fetch_add(1, Relaxed) });
+    let ours = move |n: u64| {
+        cache.get_or_load(&trace[n as usize % trace.len()], || async { Ok::<u64, ()>(1) })
+    };
+    let theirs = move |n: u64| {
+        moka.get_with(trace[n as usize % trace.len()], async { moka_loads.fetch_add(1, Relaxed) })
+    };
     for n in 0..trace.len() as u64 {
         let _ = (ours(n).await, theirs(n).await);
     }
     let ratio = |loads| 100.0 - 100.0 * loads as f64 / trace.len() as f64;
-    println!("\nHit ratio: ours {:.1}%, moka {:.1}%", ratio(cache.stats().loads), ratio(moka_loads.load(Relaxed)));
-    let contenders = vec![("ours, manual API", trial(Threads(1), ours)), ("moka", trial(Threads(1), theirs))];
+    println!(
+        "\nHit ratio: ours {:.1}%, moka {:.1}%",
+        ratio(cache.stats().loads),
+        ratio(moka_loads.load(Relaxed))
+    );
+    let contenders =
+        vec![("ours, manual API", trial(Threads(1), ours)), ("moka", trial(Threads(1), theirs))];
     compare("Zipf (s = 1) over ten times the capacity, per call", contenders).await;
 }

@@ -27,17 +27,27 @@ pub async fn run() {
         }));
         sleep(Duration::from_millis(500)).await;
         let away = Instant::now();
-        if is_frozen { redis.freeze() } else { redis.kill() }
+        if is_frozen {
+            redis.freeze()
+        } else {
+            redis.kill()
+        }
         sleep(Duration::from_secs(3)).await;
         let (back, hits) = (Instant::now(), cache.stats().hits());
-        if is_frozen { redis.thaw() } else { redis.restart() }
+        if is_frozen {
+            redis.thaw()
+        } else {
+            redis.restart()
+        }
         until(async || cache.stats().hits() > hits).await;
         let resumed = back.elapsed();
         assert!(callers.iter().all(|caller| !caller.is_finished()), "a call failed");
         callers.iter().for_each(|caller| caller.abort());
 
         let calls = calls.lock().unwrap();
-        let slowest = |from| calls.iter().filter(|(start, _)| *start >= from).map(|call| call.1).max().unwrap();
+        let slowest = |from| {
+            calls.iter().filter(|(start, _)| *start >= from).map(|call| call.1).max().unwrap()
+        };
         println!(
             "\nRedis {}: no call failed; the slowest took {:.1?}; of those begun 300 ms later or more, {:.1?}; \
              hits resumed {resumed:.0?} after its return",

@@ -3,7 +3,9 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use amalgam::provider::{PostcardSerializer, RedisBackplane, RedisDistributedCache, RedisDistributedLocker};
+use amalgam::provider::{
+    PostcardSerializer, RedisBackplane, RedisDistributedCache, RedisDistributedLocker,
+};
 use cache_core::{CacheConfig, CacheManager};
 use cache_redis::RedisCacheWriter;
 use cached::AsyncRedisCache;
@@ -29,7 +31,14 @@ pub struct Product {
 
 impl Product {
     pub fn new(id: u64) -> Self {
-        Self { id, name: format!("Product number {id}"), description: "x".repeat(120), price_cents: 1299, stock: 42, is_listed: true }
+        Self {
+            id,
+            name: format!("Product number {id}"),
+            description: "x".repeat(120),
+            price_cents: 1299,
+            stock: 42,
+            is_listed: true,
+        }
     }
 }
 
@@ -54,7 +63,11 @@ where
     V: Serialize + DeserializeOwned + Send + Sync,
 {
     let builder = AsyncRedisCache::builder(name).ttl(TTL).connection_string(url());
-    let builder = if client_side { builder.client_side_caching(true) } else { builder.connection_manager(true) };
+    let builder = if client_side {
+        builder.client_side_caching(true)
+    } else {
+        builder.connection_manager(true)
+    };
     builder.build().await.unwrap()
 }
 
@@ -72,7 +85,11 @@ pub async fn amalgam(prefix: &str) -> amalgam::Cache<Product> {
         .unwrap()
 }
 
-pub async fn amalgam_get<F>(cache: &amalgam::Cache<Product>, key: &str, load: impl FnOnce() -> F + Send + 'static) -> Product
+pub async fn amalgam_get<F>(
+    cache: &amalgam::Cache<Product>,
+    key: &str,
+    load: impl FnOnce() -> F + Send + 'static,
+) -> Product
 where
     F: Future<Output = Product> + Send + 'static,
 {
@@ -85,7 +102,12 @@ where
 pub async fn cachekit() -> CacheKit {
     let backend = RedisBackend::builder().url(url()).build().unwrap();
     backend.connect().await.unwrap();
-    CacheKit::builder().backend(Arc::new(backend)).default_ttl(TTL).l1_capacity(CAPACITY).build().unwrap()
+    CacheKit::builder()
+        .backend(Arc::new(backend))
+        .default_ttl(TTL)
+        .l1_capacity(CAPACITY)
+        .build()
+        .unwrap()
 }
 
 pub fn moka<K, V>(capacity: usize) -> moka::future::Cache<K, V>

@@ -20,7 +20,11 @@ async fn ours(id: u64) -> Product {
     Product::new(id)
 }
 
-#[concurrent_cached(map_error = "|_| ()", ty = "cached::AsyncRedisCache<u64, Product>", create = r#"{ peers::cached("plain", false).await }"#)]
+#[concurrent_cached(
+    map_error = "|_| ()",
+    ty = "cached::AsyncRedisCache<u64, Product>",
+    create = r#"{ peers::cached("plain", false).await }"#
+)]
 async fn cached_redis(id: u64) -> Result<Product, ()> {
     Ok(Product::new(id))
 }
@@ -37,9 +41,14 @@ fn fresh() -> u64 {
 }
 
 async fn bare_connection() -> &'static redis::aio::MultiplexedConnection {
-    let mut connection = redis::Client::open(peers::url()).unwrap().get_multiplexed_async_connection().await.unwrap();
+    let mut connection = redis::Client::open(peers::url())
+        .unwrap()
+        .get_multiplexed_async_connection()
+        .await
+        .unwrap();
     for id in 0..512 {
-        let () = connection.set(id, rmp_serde::to_vec_named(&Product::new(id)).unwrap()).await.unwrap();
+        let () =
+            connection.set(id, rmp_serde::to_vec_named(&Product::new(id)).unwrap()).await.unwrap();
     }
     leak(connection)
 }
@@ -57,7 +66,11 @@ pub async fn near_hits() {
     async fn local(id: u64) -> Product {
         Product::new(id)
     }
-    #[concurrent_cached(map_error = "|_| ()", ty = "cached::AsyncRedisCache<u64, Product>", create = r#"{ peers::cached("tracked", true).await }"#)]
+    #[concurrent_cached(
+        map_error = "|_| ()",
+        ty = "cached::AsyncRedisCache<u64, Product>",
+        create = r#"{ peers::cached("tracked", true).await }"#
+    )]
     async fn client_side(id: u64) -> Result<Product, ()> {
         Ok(Product::new(id))
     }
@@ -69,9 +82,24 @@ pub async fn near_hits() {
         ("ours", trial(Threads(1), |n| near(n & 511))),
         ("ours, returning Arc", trial(Threads(1), |n| near_shared(n & 511))),
         ("ours, in-process hit", trial(Threads(1), |n| local(n & 511))),
-        ("amalgam", trial(Threads(1), move |n| amalgam_get(amalgam, &keys[n as usize & 511], move || async move { Product::new(n) }))),
-        ("cachekit", trial(Threads(1), move |n| async move { kit(cachekit, n & 511).await.unwrap() })),
-        ("cached, client-side caching", trial(Threads(1), |n| async move { client_side(n & 511).await.unwrap() })),
+        (
+            "amalgam",
+            trial(Threads(1), move |n| {
+                amalgam_get(
+                    amalgam,
+                    &keys[n as usize & 511],
+                    move || async move { Product::new(n) },
+                )
+            }),
+        ),
+        (
+            "cachekit",
+            trial(Threads(1), move |n| async move { kit(cachekit, n & 511).await.unwrap() }),
+        ),
+        (
+            "cached, client-side caching",
+            trial(Threads(1), |n| async move { client_side(n & 511).await.unwrap() }),
+        ),
     ];
     compare("Near hit, 200-byte struct", contenders).await;
 }
@@ -79,16 +107,29 @@ pub async fn near_hits() {
 pub async fn redis_hits() {
     peers::install().await;
     let (bare, manual) = (bare_connection().await, leak(CacheManager::current().cache("products")));
-    for (callers, mask, keys) in [(1, 511, "512 keys"), (512, 511, "512 keys"), (512, 0, "one key")] {
+    for (callers, mask, keys) in [(1, 511, "512 keys"), (512, 511, "512 keys"), (512, 0, "one key")]
+    {
         let contenders = vec![
             ("ours", trial(Tasks(callers), move |n| ours(n & mask))),
-            ("ours, manual API", trial(Tasks(callers), move |n| async move {
-                manual.get_or_load(&(n & mask), || async { Ok::<_, ()>(Product::new(n)) }).await
-            })),
-            ("cached", trial(Tasks(callers), move |n| async move { cached_redis(n & mask).await.unwrap() })),
-            ("floor: GET without decoding", trial(Tasks(callers), move |n| async move {
-                bare.clone().get::<_, Vec<u8>>(n & mask).await.unwrap()
-            })),
+            (
+                "ours, manual API",
+                trial(Tasks(callers), move |n| async move {
+                    manual.get_or_load(&(n & mask), || async { Ok::<_, ()>(Product::new(n)) }).await
+                }),
+            ),
+            (
+                "cached",
+                trial(
+                    Tasks(callers),
+                    move |n| async move { cached_redis(n & mask).await.unwrap() },
+                ),
+            ),
+            (
+                "floor: GET without decoding",
+                trial(Tasks(callers), move |n| async move {
+                    bare.clone().get::<_, Vec<u8>>(n & mask).await.unwrap()
+                }),
+            ),
         ];
         compare(&format!("Redis hit, {callers} caller(s), {keys}"), contenders).await;
     }
@@ -100,10 +141,17 @@ pub async fn cold_misses() {
     let (amalgam, cachekit) = (leak(peers::amalgam("miss").await), leak(peers::cachekit().await));
     let contenders = vec![
         ("ours", trial(Tasks(64), |_| ours(fresh()))),
-        ("amalgam", trial(Tasks(64), move |n| async move {
-            amalgam_get(amalgam, &fresh().to_string(), move || async move { Product::new(n) }).await
-        })),
-        ("cachekit", trial(Tasks(64), move |_| async move { kit(cachekit, fresh()).await.unwrap() })),
+        (
+            "amalgam",
+            trial(Tasks(64), move |n| async move {
+                amalgam_get(amalgam, &fresh().to_string(), move || async move { Product::new(n) })
+                    .await
+            }),
+        ),
+        (
+            "cachekit",
+            trial(Tasks(64), move |_| async move { kit(cachekit, fresh()).await.unwrap() }),
+        ),
     ];
     compare("Cold miss with the lock, 64 callers", contenders).await;
     assert_eq!(CacheManager::current().cache("products").stats().errors, 0);
@@ -150,10 +198,22 @@ pub async fn herd() {
     let amalgam = join_all([(); 4].map(|()| peers::amalgam("herd"))).await;
     let contenders = vec![
         ("ours", herd_on(ours, slow)),
-        ("cachekit", herd_on(cachekit, |node, id| async move { slow_kit(node, id).await.unwrap() })),
-        ("amalgam", herd_on(amalgam, |node, id| async move { amalgam_get(node, &id.to_string(), slow_load).await })),
+        (
+            "cachekit",
+            herd_on(cachekit, |node, id| async move { slow_kit(node, id).await.unwrap() }),
+        ),
+        (
+            "amalgam",
+            herd_on(amalgam, |node, id| async move {
+                amalgam_get(node, &id.to_string(), slow_load).await
+            }),
+        ),
     ];
-    compare("Herd of 4 nodes × 250 callers: from the end of a 100 ms load to the last answer", contenders).await;
+    compare(
+        "Herd of 4 nodes × 250 callers: from the end of a 100 ms load to the last answer",
+        contenders,
+    )
+    .await;
 }
 
 pub async fn batch() {
@@ -166,23 +226,34 @@ pub async fn batch() {
     let (bare, ids) = (bare_connection().await, leak(Vec::from_iter(0..100)));
     let contenders = vec![
         ("ours", trial(Tasks(1), move |_| many(ids))),
-        ("ours, 100 single calls", trial(Tasks(1), |_| async {
-            for id in 0..100 {
-                ours(id).await;
-            }
-        })),
-        ("cached, 100 single calls", trial(Tasks(1), |_| async {
-            for id in 0..100 {
-                cached_redis(id).await.unwrap();
-            }
-        })),
-        ("floor: MGET with decoding", trial(Tasks(1), move |_| async move {
-            let values: Vec<Vec<u8>> = bare.clone().mget(ids).await.unwrap();
-            let decoded = values.iter().map(|bytes| rmp_serde::from_slice::<Product>(bytes).unwrap());
-            ids.iter().zip(decoded).collect::<HashMap<_, _>>()
-        })),
+        (
+            "ours, 100 single calls",
+            trial(Tasks(1), |_| async {
+                for id in 0..100 {
+                    ours(id).await;
+                }
+            }),
+        ),
+        (
+            "cached, 100 single calls",
+            trial(Tasks(1), |_| async {
+                for id in 0..100 {
+                    cached_redis(id).await.unwrap();
+                }
+            }),
+        ),
+        (
+            "floor: MGET with decoding",
+            trial(Tasks(1), move |_| async move {
+                let values: Vec<Vec<u8>> = bare.clone().mget(ids).await.unwrap();
+                let decoded =
+                    values.iter().map(|bytes| rmp_serde::from_slice::<Product>(bytes).unwrap());
+                ids.iter().zip(decoded).collect::<HashMap<_, _>>()
+            }),
+        ),
     ];
     compare("Warm batch of 100 keys", contenders).await;
     let large = leak(Vec::from_iter(0..10_000));
-    compare("Warm batch of 10,000 keys", vec![("ours", trial(Tasks(1), move |_| many(large)))]).await;
+    compare("Warm batch of 10,000 keys", vec![("ours", trial(Tasks(1), move |_| many(large)))])
+        .await;
 }

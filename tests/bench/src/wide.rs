@@ -21,8 +21,16 @@ pub async fn value_sizes() {
         let (local, moka) = (leak(CacheManager::in_process().cache(&name)), leak(moka(16)));
         let contenders = vec![
             ("ours", trial(Threads(1), move |n| text(local, n & 7, bytes))),
-            ("ours, as Arc", trial(Threads(1), move |n| async move { local.get_shared::<String>(&(n & 7)).await.unwrap().unwrap() })),
-            ("moka", trial(Threads(1), move |n| moka.get_with(n & 7, async move { "x".repeat(bytes) }))),
+            (
+                "ours, as Arc",
+                trial(Threads(1), move |n| async move {
+                    local.get_shared::<String>(&(n & 7)).await.unwrap().unwrap()
+                }),
+            ),
+            (
+                "moka",
+                trial(Threads(1), move |n| moka.get_with(n & 7, async move { "x".repeat(bytes) })),
+            ),
         ];
         compare(&format!("In-process hit, {bytes}-byte string"), contenders).await;
 
@@ -31,12 +39,27 @@ pub async fn value_sizes() {
         cached.async_cache_set(0, "x".repeat(bytes)).await.unwrap();
         let contenders = vec![
             ("ours", trial(Tasks(1), move |_| text(remote, 0, bytes))),
-            ("cached", trial(Tasks(1), move |_| async move { cached.async_cache_get(&0).await.unwrap().unwrap() })),
+            (
+                "cached",
+                trial(Tasks(1), move |_| async move {
+                    cached.async_cache_get(&0).await.unwrap().unwrap()
+                }),
+            ),
         ];
         compare(&format!("Redis hit, {bytes}-byte string"), contenders).await;
         let contenders = vec![
-            ("ours", trial(Tasks(1), move |_| async move { remote.put(&1, "x".repeat(bytes)).await.unwrap() })),
-            ("cached (not fenced)", trial(Tasks(1), move |_| async move { cached.async_cache_set(1, "x".repeat(bytes)).await.unwrap() })),
+            (
+                "ours",
+                trial(Tasks(1), move |_| async move {
+                    remote.put(&1, "x".repeat(bytes)).await.unwrap()
+                }),
+            ),
+            (
+                "cached (not fenced)",
+                trial(Tasks(1), move |_| async move {
+                    cached.async_cache_set(1, "x".repeat(bytes)).await.unwrap()
+                }),
+            ),
         ];
         compare(&format!("Redis put, {bytes}-byte string"), contenders).await;
     }
@@ -45,15 +68,23 @@ pub async fn value_sizes() {
 pub async fn scale(redis: &Redis) {
     let roomy = CacheConfig::default().max_entries(2_000_000).max_bytes(4 << 30);
     let used = || redis.run::<redis::InfoDict>("INFO memory").get::<u64>("used_memory").unwrap();
-    for (entries, is_shared) in [(100_000, false), (1_000_000, false), (100_000, true), (1_000_000, true)] {
+    for (entries, is_shared) in
+        [(100_000, false), (1_000_000, false), (100_000, true), (1_000_000, true)]
+    {
         redis.run::<()>("FLUSHALL");
         let in_process = CacheManager::builder().defaults(roomy.clone()).build().unwrap();
-        let manager = if is_shared { peers::ours(CacheConfig::default()).await } else { in_process };
+        let manager =
+            if is_shared { peers::ours(CacheConfig::default()).await } else { in_process };
         let (cache, empty) = (manager.cache("scale").tags(["all"]), used());
-        let fill = async |id| drop(cache.get_or_load(&id, || async { Ok::<_, ()>(Product::new(id)) }).await);
+        let fill = async |id| {
+            drop(cache.get_or_load(&id, || async { Ok::<_, ()>(Product::new(id)) }).await)
+        };
         stream::iter(0..entries).for_each_concurrent(256, fill).await;
         if is_shared {
-            println!("\nRedis holds {} bytes per 200-byte entry with one tag", (used() - empty) / entries);
+            println!(
+                "\nRedis holds {} bytes per 200-byte entry with one tag",
+                (used() - empty) / entries
+            );
         }
         let callers = if is_shared { Tasks(1) } else { Threads(1) };
         let spread = move |n: u64| n.wrapping_mul(7919) % entries;
@@ -67,7 +98,8 @@ pub async fn scale(redis: &Redis) {
                 })
             }};
         }
-        let place = format!("{entries} entries {}", if is_shared { "in Redis" } else { "in the process" });
+        let place =
+            format!("{entries} entries {}", if is_shared { "in Redis" } else { "in the process" });
         let contenders = vec![
             ("get", timed!(cache, n => cache.get::<Product>(&spread(n)))),
             ("put", timed!(cache, n => cache.put(&spread(n), Product::new(n)))),
@@ -96,7 +128,12 @@ pub async fn cluster() {
     for callers in [1, 512] {
         let contenders = vec![
             ("ours", trial(Tasks(callers), move |n| text(cache, n & 511, 200))),
-            ("floor: GET", trial(Tasks(callers), move |n| async move { bare.clone().get::<_, String>(n & 511).await.unwrap() })),
+            (
+                "floor: GET",
+                trial(Tasks(callers), move |n| async move {
+                    bare.clone().get::<_, String>(n & 511).await.unwrap()
+                }),
+            ),
         ];
         compare(&format!("Hit on a cluster of 3 primaries, {callers} caller(s)"), contenders).await;
     }

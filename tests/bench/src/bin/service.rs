@@ -15,11 +15,16 @@ fn main() {
         ("Redis with the near cache", vec![shared, ("CACHE__DEFAULTS__NEAR", "true".to_owned())]),
     ] {
         let mut command = Command::new(&binary);
-        command.env_clear().envs([("PORT", "0"), ("DATABASE", "target/catalogue.db")]).envs(variables);
+        command
+            .env_clear()
+            .envs([("PORT", "0"), ("DATABASE", "target/catalogue.db")])
+            .envs(variables);
         let mut service = command.stdout(Stdio::piped()).spawn().unwrap();
-        let greeting = BufReader::new(service.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let greeting =
+            BufReader::new(service.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let url = format!("{}/products/7", greeting.trim_start_matches("listening on "));
-        let report = Command::new("wrk").args(["-t1", "-c64", "-d5s", "--timeout", "10s", &url]).output();
+        let report =
+            Command::new("wrk").args(["-t1", "-c64", "-d5s", "--timeout", "10s", &url]).output();
         service.kill().and_then(|()| service.wait()).unwrap();
         let report = String::from_utf8(report.unwrap().stdout).unwrap();
         assert!(!report.contains("Non-2xx"), "{report}");
