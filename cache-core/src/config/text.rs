@@ -40,7 +40,9 @@ fn read<'de, D: Deserializer<'de>, T, E: Display>(
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Setting<'de, T, D> {
     let text = source.deserialize_any(Scalar)?;
-    text.map(|text| parse(text.trim()).map_err(Error::custom)).transpose()
+    // Pasted text may have no-break spaces.
+    let text = text.map(|text| text.trim().replace(char::is_whitespace, " "));
+    text.map(|text| parse(&text).map_err(Error::custom)).transpose()
 }
 
 struct Scalar;

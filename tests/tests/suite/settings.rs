@@ -15,7 +15,7 @@ fn from_toml(text: &str) -> Result<Settings, String> {
 #[test]
 fn settings_load_as_people_write_them() {
     let text = "\u{feff}prefix = \"shop\"\r\n[caches.products]\r\nttl = ' 1H 30M '\r\nnear = 'Yes'\r\n\
-        jitter = '+- 5 %'\r\nrefresh = 'Background'\r\nbeta = 2\r\nmax_bytes = '64 mib'\r\n\
+        jitter = '+- 5 %'\r\nrefresh = 'Background'\r\nbeta = 2\r\nmax_bytes = '64\u{a0}mib'\r\n\
         max_entries = '500'\r\ncodec = ' JSON'\r\n";
     let expected = CacheConfig::default()
         .ttl(Duration::from_secs(5400))
