@@ -1,6 +1,6 @@
 use cache_tests::{Db, Proxy, Redis};
 
-use crate::fleet::node;
+use crate::fleet::{Node, node};
 use crate::functions::{product, products, save, tagged, update};
 
 #[tokio::test]
@@ -49,4 +49,23 @@ async fn clear_is_one_deletion_among_a_million_keys() {
     assert_eq!(redis.run::<u64>("DBSIZE"), keys - 1);
     node.scope(product(db.clone(), 1)).await.unwrap();
     assert_eq!(db.loads(), 2);
+}
+
+#[tokio::test]
+async fn a_cache_that_is_filling_from_cold_claims_without_reading_until_it_meets_a_value() {
+    let (redis, db) = (Redis::start(), Db::default());
+    let proxy = Proxy::to(redis.port);
+    let node = node(&proxy.url()).await;
+    let hold = db.hold(0);
+    let _filling = node.start(product(db.clone(), 0)).await;
+    hold.reached().await;
+    // Each function keeps its own count of misses.
+    for id in 1..100 {
+        node.scope(product(db.clone(), id)).await.unwrap();
+    }
+    for (id, expected) in [(100, 2), (1, 2), (1, 1), (101, 3)] {
+        let call = node.scope(product(db.clone(), id));
+        assert_eq!(proxy.round_trips(call).await, (Ok(Some(1)), expected), "id {id}");
+    }
+    assert_eq!((node.stats().hits(), node.stats().misses), (2, 102));
 }
