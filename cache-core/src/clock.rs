@@ -95,7 +95,7 @@ impl AtomicMoment {
     }
 }
 
-/// A deadline on the kernel's coarse clock, which costs a fifth as much to read.
+/// A deadline on the kernel's coarse clock, which is cheaper to read.
 ///
 /// It passes early by more than that clock can lag, so a hit that is ahead of it may skip the exact
 /// one.

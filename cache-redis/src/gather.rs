@@ -13,6 +13,9 @@ use crate::link::Link;
 use crate::protocol;
 use crate::scripts::Naming;
 
+/// Reads are compared across jobs only up to this length. A longer job has merged its own.
+const SHORT_JOB_OPS: usize = 8;
+
 /// One call of `execute`.
 pub(crate) struct Job {
     pub(crate) ops: Vec<Op>,
@@ -56,8 +59,8 @@ pub(crate) async fn exchange(
         let queued = link.clock.millis_at(job.queued);
         for op in &job.ops {
             let next = distinct.len();
-            // A long list of reads has shared its own already.
-            let is_worth_it = jobs.len() > 1 && (job.ops.len() <= 8 || !matches!(op, Op::Read(_)));
+            let is_worth_it =
+                jobs.len() > 1 && (job.ops.len() <= SHORT_JOB_OPS || !matches!(op, Op::Read(_)));
             let command =
                 if is_worth_it && is_shared(op) { *shared.entry(op).or_insert(next) } else { next };
             if command == next {

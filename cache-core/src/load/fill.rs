@@ -9,7 +9,7 @@ use crate::entry::Entry;
 use crate::local::{Basis, Exit, Mark, Source};
 use crate::remote::{Deposit, Write};
 use crate::stats::Event;
-use crate::writer::{Op, WriterError};
+use crate::writer::Op;
 
 /// What a run of the body leaves for the store to do.
 #[derive(Default)]
@@ -129,7 +129,7 @@ impl Load {
             binding.route().deposit(Write::Fill, &mut errand.deposits, errand.releases).await;
         for (position, (&index, deposit)) in errand.indices.iter().zip(&errand.deposits).enumerate()
         {
-            let is_stored = stored.as_ref().map(|stored| stored[position]);
+            let is_stored = stored.as_ref().ok().map(|stored| stored[position]);
             self.share_deposit(index, &deposit.entry, is_stored, (began, sent));
         }
         match stored {
@@ -139,23 +139,24 @@ impl Load {
         self.conclude(&errand.barren);
     }
 
+    /// `is_stored` is `None` if the store gave no answer.
     fn share_deposit(
         &mut self,
         index: usize,
         entry: &Entry,
-        is_stored: Result<bool, &WriterError>,
+        is_stored: Option<bool>,
         (began, sent): (Mark, Mark),
     ) {
         let (basis, is_keepable) = match is_stored {
-            Ok(true) => (Basis::CurrentAt(sent), true),
-            Ok(false) => {
+            Some(true) => (Basis::CurrentAt(sent), true),
+            Some(false) => {
                 self.binding.count(Event::RejectedFill);
                 tracing::debug!(cache = &*self.binding.namespace.name, "fill rejected");
                 (Basis::CurrentAt(began), false)
             }
             // A refresh's seat is too new to know of evictions during its body.
-            Err(_) if self.items[index].is_refreshing => (Basis::CurrentAt(began), false),
-            Err(_) => (self.unconfirmed_since(began), true),
+            None if self.items[index].is_refreshing => (Basis::CurrentAt(began), false),
+            None => (self.unconfirmed_since(began), true),
         };
         self.share(index, (entry, Source::Load), basis, is_keepable);
     }

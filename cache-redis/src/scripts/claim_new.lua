@@ -1,4 +1,4 @@
--- The usual claim, of an entry that is not there at all, in half the time of the general one below.
+-- The usual claim, of an entry that is not there at all, without the set-up of the general one below.
 if redis.call('EXISTS', KEYS[1]) == 0 then
   local time = redis.call('TIME')
   local micros = string.sub('00000' .. time[2], -6)
