@@ -18,6 +18,8 @@ pub(crate) enum Refusal {
     Unauthenticated,
     #[error("Redis is not serving ({0})")]
     NotServing(&'static str),
+    #[error("Redis has been split into shards (CROSSSLOT)")]
+    CrossSlot,
     #[error("Redis sent an unexpected answer")]
     Unexpected,
     #[error("Redis answered {0}")]
@@ -36,6 +38,7 @@ impl Refusal {
             Some(code) => Self::NotServing(code),
             None if is("OOM") => Self::Full,
             None if is("READONLY") => Self::ReadOnly,
+            None if is("CROSSSLOT") => Self::CrossSlot,
             None if is("NOPERM") => Self::Denied,
             None if is("NOAUTH") || is("WRONGPASS") => Self::Unauthenticated,
             None => Self::Other(code.to_owned()),

@@ -10,8 +10,9 @@ use tokio::sync::oneshot;
 use crate::connection::Connection;
 use crate::faults::Refusal;
 use crate::link::Link;
-use crate::protocol;
+use crate::protocol::{self, Request, Team};
 use crate::scripts::Naming;
+use crate::sharding::Sharding;
 
 /// Reads are compared across jobs only up to this length. A longer job has merged its own.
 const SHORT_JOB_OPS: usize = 8;
@@ -25,19 +26,16 @@ pub(crate) struct Job {
 
 /// What Redis said to some jobs.
 pub(crate) struct Answers {
-    /// One for each command.
+    /// One for each request.
     replies: Vec<Result<Reply, Refusal>>,
-    /// The command of each op of each job.
-    commands: Vec<usize>,
+    /// Where each op of each job has its reply.
+    places: Vec<usize>,
 }
 
 impl Job {
     /// The time that sheer size may cost a healthy server: 10 MB or 10,000 ops a second.
     pub(crate) fn allowance(&self) -> Duration {
-        let bytes = self.ops.iter().map(|op| match op {
-            Op::Fill { bytes, .. } | Op::Put { bytes, .. } => bytes.len(),
-            _ => 0,
-        });
+        let bytes = self.ops.iter().map(protocol::payload_bytes);
         Duration::from_nanos(100 * bytes.sum::<usize>() as u64 + 100_000 * self.ops.len() as u64)
     }
 }
@@ -50,49 +48,63 @@ fn is_shared(op: &Op) -> bool {
 pub(crate) async fn exchange(
     link: &Link,
     connection: &mut Connection,
+    sharding: Sharding,
     jobs: &[Job],
 ) -> RedisResult<Answers> {
+    let (mut requests, places) = distinct_requests(link, jobs);
+    requests.sort_by_key(|request| Team::of(request.op));
+    let are_mates = |a: &Request<'_>, b: &Request<'_>| {
+        Team::of(a.op).is_some_and(|team| Team::of(b.op) == Some(team))
+    };
+    let mut commands = Vec::with_capacity(requests.len());
+    for team in requests.chunk_by(are_mates) {
+        commands.extend(team.chunks(sharding.keys_per_script()));
+    }
+
+    let pipeline = |commands: &[&[Request<'_>]], naming| {
+        let mut pipeline = Pipeline::with_capacity(commands.len());
+        for requests in commands {
+            pipeline.add_command(protocol::command(requests, &link.channel, naming));
+        }
+        pipeline
+    };
+    let mut answers = connection.send(&pipeline(&commands, Naming::ByHash)).await?;
+    let unloaded: Vec<_> =
+        (0..answers.len()).filter(|&index| lacks_script(&answers[index])).collect();
+    if !unloaded.is_empty() {
+        let again = Vec::from_iter(unloaded.iter().map(|&index| commands[index]));
+        let again = connection.send(&pipeline(&again, Naming::BySource)).await?;
+        unloaded.into_iter().zip(again).for_each(|(index, answer)| answers[index] = answer);
+    }
+
+    let now = link.clock.millis_at(Instant::now());
+    let mut replies = vec![Err(Refusal::Unexpected); requests.len()];
+    for (requests, answer) in commands.into_iter().zip(answers) {
+        protocol::take_answer(requests, answer, now, &mut replies);
+    }
+    Ok(Answers { replies, places })
+}
+
+/// The requests for `jobs`, and the place of each op's request.
+fn distinct_requests<'a>(link: &Link, jobs: &'a [Job]) -> (Vec<Request<'a>>, Vec<usize>) {
     let total = jobs.iter().map(|job| job.ops.len()).sum();
-    let (mut distinct, mut commands) = (Vec::with_capacity(total), Vec::with_capacity(total));
+    let (mut requests, mut places) = (Vec::with_capacity(total), Vec::with_capacity(total));
     let mut shared = HashMap::default();
     for job in jobs {
         let queued = link.clock.millis_at(job.queued);
         for op in &job.ops {
-            let next = distinct.len();
+            let next = requests.len();
             let is_worth_it =
                 jobs.len() > 1 && (job.ops.len() <= SHORT_JOB_OPS || !matches!(op, Op::Read(_)));
-            let command =
+            let place =
                 if is_worth_it && is_shared(op) { *shared.entry(op).or_insert(next) } else { next };
-            if command == next {
-                distinct.push((op, queued));
+            if place == next {
+                requests.push(Request { op, queued, place });
             }
-            commands.push(command);
+            places.push(place);
         }
     }
-
-    let pipeline = |ops: &mut dyn ExactSizeIterator<Item = &(&Op, u64)>, naming| {
-        let mut pipeline = Pipeline::with_capacity(ops.len());
-        for (op, queued) in ops {
-            pipeline.add_command(protocol::command(op, *queued, &link.channel, naming));
-        }
-        pipeline
-    };
-    let first = pipeline(&mut distinct.iter(), Naming::ByHash);
-    let mut answers = connection.send(&first).await?;
-    let unloaded: Vec<_> =
-        (0..answers.len()).filter(|&index| lacks_script(&answers[index])).collect();
-    if !unloaded.is_empty() {
-        let again = pipeline(&mut unloaded.iter().map(|&index| &distinct[index]), Naming::BySource);
-        for (index, answer) in unloaded.into_iter().zip(connection.send(&again).await?) {
-            answers[index] = answer;
-        }
-    }
-
-    let now = link.clock.millis_at(Instant::now());
-    answers.resize(distinct.len(), Value::Okay);
-    let replies =
-        distinct.iter().zip(answers).map(|((op, _), answer)| protocol::reply(op, answer, now));
-    Ok(Answers { replies: replies.collect(), commands })
+    (requests, places)
 }
 
 fn lacks_script(answer: &Value) -> bool {
@@ -102,15 +114,15 @@ fn lacks_script(answer: &Value) -> bool {
 impl Answers {
     pub(crate) fn deliver(mut self, link: &Link, jobs: Vec<Job>) {
         let mut users = vec![0u32; self.replies.len()];
-        self.commands.iter().for_each(|&command| users[command] += 1);
-        let mut rest = &self.commands[..];
+        self.places.iter().for_each(|&place| users[place] += 1);
+        let mut rest = &self.places[..];
         for job in jobs {
-            let commands = rest.split_off(..job.ops.len()).expect("each op has a command");
-            let mut replies = Vec::with_capacity(commands.len());
-            let taken = commands.iter().try_for_each(|&command| {
-                users[command] -= 1;
-                let reply = &mut self.replies[command];
-                let reply = if users[command] > 0 {
+            let places = rest.split_off(..job.ops.len()).expect("each op has a place");
+            let mut replies = Vec::with_capacity(places.len());
+            let taken = places.iter().try_for_each(|&place| {
+                users[place] -= 1;
+                let reply = &mut self.replies[place];
+                let reply = if users[place] > 0 {
                     reply.clone()
                 } else {
                     std::mem::replace(reply, Ok(Reply::Missing))

@@ -18,6 +18,7 @@ use crate::connection::Connection;
 use crate::faults::Outage;
 use crate::gather::{self, Answers, Job};
 use crate::link::Link;
+use crate::sharding::Sharding;
 
 /// While this many pipelines are unanswered, further jobs gather for the next.
 const EAGER_PIPELINES: usize = 2;
@@ -35,6 +36,7 @@ struct Lane {
 #[derive(Clone)]
 struct Session {
     connection: Connection,
+    sharding: Sharding,
     generation: u64,
     opened: Instant,
 }
@@ -141,7 +143,7 @@ impl Lane {
                     biased;
                     // What a deposed primary confirms is lost.
                     _ = outdated => continue,
-                    answers = gather::exchange(&self.link, &mut session.connection, jobs) => answers,
+                    answers = gather::exchange(&self.link, &mut session.connection, session.sharding, jobs) => answers,
                 };
                 match answers {
                     // Servers and firewalls close idle connections.
@@ -163,7 +165,9 @@ impl Lane {
         if let Some(session) = &*current {
             return Ok(session.clone());
         }
-        let connection = Box::pin(self.link.connect()).await?;
-        Ok(current.insert(Session { connection, generation, opened: Instant::now() }).clone())
+        let (connection, sharding) = Box::pin(self.link.connect()).await?;
+        Ok(current
+            .insert(Session { connection, sharding, generation, opened: Instant::now() })
+            .clone())
     }
 }

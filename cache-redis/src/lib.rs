@@ -34,6 +34,7 @@ mod pool;
 mod protocol;
 mod scripts;
 mod server;
+mod sharding;
 mod writer;
 
 #[cfg(feature = "tls")]

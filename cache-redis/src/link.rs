@@ -17,6 +17,7 @@ use crate::connection::Connection;
 use crate::faults::{Outage, Refusal};
 use crate::protocol::Channel;
 use crate::scripts::{self, Naming};
+use crate::sharding::Sharding;
 use crate::writer::Options;
 
 /// How often an idle link is tried, which also keeps the clock in step.
@@ -34,6 +35,7 @@ pub(crate) const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
 
 pub(crate) struct Link {
     pub(crate) options: Options,
+    prefix: String,
     pub(crate) channel: Channel,
     pub(crate) clock: ServerClock,
     /// Raised to make every connection for commands start afresh.
@@ -58,6 +60,7 @@ struct Refusals {
 impl Link {
     pub(crate) fn new(options: Options, prefix: &str) -> Self {
         Self {
+            prefix: prefix.to_owned(),
             channel: Channel::new(prefix, options.server.database()),
             options,
             clock: ServerClock::new(),
@@ -95,10 +98,10 @@ impl Link {
         }
         let now = Instant::now();
         let mut refusals = self.refusals.lock();
-        if refusal == Refusal::ReadOnly
+        if matches!(refusal, Refusal::ReadOnly | Refusal::CrossSlot)
             && refusals.last_search.is_none_or(|at| now > at + SEARCH_PERIOD)
         {
-            // After a failover, the same address may lead to the new primary.
+            // The same address may now lead to a new primary, or to several shards.
             refusals.last_search = Some(now);
             self.reconnect();
         }
@@ -129,11 +132,12 @@ impl Link {
     }
 
     /// A working connection on the current runtime.
-    pub(crate) async fn connect(&self) -> Result<Connection, Outage> {
+    pub(crate) async fn connect(&self) -> Result<(Connection, Sharding), Outage> {
         let mut connection = self.options.connect().await?;
-        let preloads = connection.is_single().then(scripts::preload).into_iter().flatten();
-        self.check(&mut connection, preloads).await?;
-        Ok(connection)
+        let set_up =
+            connection.is_single().then(|| scripts::preload().chain(Sharding::probe(&self.prefix)));
+        let answers = self.check(&mut connection, set_up.into_iter().flatten()).await?;
+        Ok((connection, Sharding::of(answers.last())))
     }
 
     /// Checks that every primary answers, and sets the clock. The answers to `extras` are returned.
@@ -144,7 +148,7 @@ impl Link {
     ) -> Result<Vec<Value>, Outage> {
         let mut commands = redis::pipe();
         commands
-            .add_command(scripts::TIME.on(self.channel.name.as_bytes(), Naming::BySource))
+            .add_command(scripts::TIME.on([self.channel.name.as_bytes()], Naming::BySource, 0))
             .cmd("PING");
         extras.into_iter().for_each(|extra| _ = commands.add_command(extra));
         let sent = Instant::now();
@@ -170,7 +174,7 @@ impl Link {
             {
                 return Ok(answers);
             }
-            let mut connection = self.connect().await?;
+            let mut connection = self.options.connect().await?;
             *self.monitor.lock() = Some(connection.clone());
             self.check(&mut connection, extra).await
         };

@@ -12,6 +12,8 @@ use crate::scripts::{self, Naming};
 
 /// The length of a record's `<deadline>:<time written>:`.
 const HEADER: usize = 28;
+/// A larger record is written by itself, so that no command grows large.
+const TEAM_RECORD_BYTES: usize = 4096;
 
 /// Where a writer's notices go, and how it knows its own.
 #[derive(Debug)]
@@ -38,38 +40,68 @@ impl Channel {
     }
 }
 
-/// The command for `op`, whose durations count from the server time `now`.
-pub(crate) fn command(op: &Op, now: u64, channel: &Channel, naming: Naming) -> Cmd {
-    let script = |script: &scripts::Script| script.on(op.key(), naming);
+/// An op on its way to Redis.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub(crate) op: &'a Op,
+    /// The server time from which its durations count.
+    pub(crate) queued: u64,
+    /// Where its reply belongs.
+    pub(crate) place: usize,
+}
+
+/// Ops of one team can share a run of their script, which costs Redis about a third less.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Team {
+    Claim { shape: u64, lease: Duration },
+    Fill { shape: u64 },
+}
+
+impl Team {
+    pub(crate) fn of(op: &Op) -> Option<Self> {
+        match *op {
+            Op::Claim { ref slot, lease, .. } => Some(Self::Claim { shape: slot.shape.0, lease }),
+            Op::Fill { ref slot, ref bytes, .. } if bytes.len() <= TEAM_RECORD_BYTES => {
+                Some(Self::Fill { shape: slot.shape.0 })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The command for one request, or for several of one [`Team`].
+pub(crate) fn command(requests: &[Request<'_>], channel: &Channel, naming: Naming) -> Cmd {
+    let Request { op, queued: now, .. } = requests[0];
+    let script = |script: &scripts::Script| {
+        let payload = requests.iter().map(|request| payload_bytes(request.op)).sum();
+        script.on(requests.iter().map(|request| &request.op.key()[..]), naming, payload)
+    };
     let plain =
         |name| Cmd::with_capacity(3, 24 + op.key().len()).arg(name).arg(&op.key()[..]).take();
     let nonce = || Hex::of(rand::random());
-    let record = |bytes, keep| RecordArg { deadline: now + millis(keep), written: now, bytes };
     match op {
         Op::Read(slot) => plain("HGET").arg(Hex::of(slot.shape.0)).take(),
         Op::ReadStamp(_) => plain("GET"),
-        Op::Claim { slot, owner, lease, replacing } => (script(&scripts::CLAIM))
-            .arg((Hex::of(slot.shape.0), Hex::of(owner.0), millis(lease)))
-            .arg(replacing.as_deref().unwrap_or_default())
-            .take(),
+        Op::Claim { slot, lease, .. } => {
+            script(&scripts::CLAIM).arg((Hex::of(slot.shape.0), millis(lease), requests)).take()
+        }
         Op::Renew { slot, owner, lease } => script(&scripts::RENEW)
             .arg((Hex::of(slot.shape.0), Hex::of(owner.0), millis(lease)))
             .take(),
         Op::Release { slot, owner } => script(&scripts::RELEASE)
             .arg((Hex::of(slot.shape.0), Hex::of(owner.0), &channel.name))
             .take(),
-        Op::Fill { slot, token, bytes, keep } => (script(&scripts::FILL))
-            .arg((Hex::of(slot.shape.0), TokenArg(*token), record(bytes, keep), &channel.name))
-            .take(),
+        Op::Fill { slot, .. } => {
+            script(&scripts::FILL).arg((Hex::of(slot.shape.0), &channel.name, requests)).take()
+        }
         Op::Touch { slot, matching, keep } => script(&scripts::TOUCH)
             .arg((Hex::of(slot.shape.0), &matching[..], now + millis(keep)))
             .take(),
         Op::BeginPut { owner, keep, .. } => {
             script(&scripts::BEGIN_PUT).arg((Hex::of(owner.0), millis(keep))).take()
         }
-        Op::Put { slot, token, bytes, keep } => (script(&scripts::PUT))
-            .arg((Hex::of(slot.shape.0), TokenArg(*token), record(bytes, keep)))
-            .arg((&channel.name, channel.origin))
+        Op::Put { slot, .. } => (script(&scripts::PUT))
+            .arg((Hex::of(slot.shape.0), requests, &channel.name, channel.origin))
             .take(),
         Op::Delete(_) => script(&scripts::DELETE).arg((&channel.name, channel.origin)).take(),
         Op::HoldStamp { keep, .. } => {
@@ -82,8 +114,36 @@ pub(crate) fn command(op: &Op, now: u64, channel: &Channel, naming: Naming) -> C
     }
 }
 
-/// The reply to `op`, from an answer that came at the server time `now`.
-pub(crate) fn reply(op: &Op, answer: Value, now: u64) -> Result<Reply, Refusal> {
+/// The size of the record that `op` writes.
+pub(crate) fn payload_bytes(op: &Op) -> usize {
+    match op {
+        Op::Fill { bytes, .. } | Op::Put { bytes, .. } => bytes.len(),
+        _ => 0,
+    }
+}
+
+/// Puts the replies to one command in their places. Its answer came at the server time `now`.
+pub(crate) fn take_answer(
+    requests: &[Request<'_>],
+    answer: Value,
+    now: u64,
+    replies: &mut [Result<Reply, Refusal>],
+) {
+    let mut take =
+        |request: &Request<'_>, answer| replies[request.place] = reply(request.op, answer, now);
+    match (requests, answer) {
+        (_, Value::Array(each)) if each.len() == requests.len() => {
+            requests.iter().zip(each).for_each(|(request, answer)| take(request, answer));
+        }
+        ([only], answer) => take(only, answer),
+        (_, error @ Value::ServerError(_)) => {
+            requests.iter().for_each(|request| take(request, error.clone()))
+        }
+        _ => requests.iter().for_each(|request| replies[request.place] = Err(Refusal::Unexpected)),
+    }
+}
+
+fn reply(op: &Op, answer: Value, now: u64) -> Result<Reply, Refusal> {
     let reply = match (op, answer) {
         (Op::Read(_), Value::ServerError(error)) if error.code() == "WRONGTYPE" => {
             Some(Reply::Corrupt)
@@ -96,8 +156,10 @@ pub(crate) fn reply(op: &Op, answer: Value, now: u64) -> Result<Reply, Refusal> 
         (Op::Read(_), Value::BulkString(field)) => {
             Some(record(field, now).map_or(Reply::Corrupt, Reply::Record))
         }
-        (Op::Claim { .. }, answer) => claim(&answer).map(Reply::Claim),
-        (Op::BeginPut { .. }, Value::BulkString(text)) => token(&text).map(Reply::Token),
+        (&Op::Claim { owner, .. }, answer) => claim(owner, &answer).map(Reply::Claim),
+        (&Op::BeginPut { owner, .. }, Value::Int(serial)) => {
+            Some(Reply::Token(Token { owner, serial: serial.unsigned_abs() }))
+        }
         (
             Op::ReadStamp(_) | Op::HoldStamp { .. } | Op::OpenGroup { .. },
             Value::BulkString(text),
@@ -108,10 +170,10 @@ pub(crate) fn reply(op: &Op, answer: Value, now: u64) -> Result<Reply, Refusal> 
     reply.ok_or(Refusal::Unexpected)
 }
 
-fn claim(answer: &Value) -> Option<Claim> {
+fn claim(owner: Owner, answer: &Value) -> Option<Claim> {
     match answer {
-        Value::Nil | Value::Boolean(false) => Some(Claim::Present),
-        Value::BulkString(text) => token(text).map(Claim::Granted),
+        Value::Int(0) => Some(Claim::Present),
+        Value::Int(serial) => Some(Claim::Granted(Token { owner, serial: serial.unsigned_abs() })),
         Value::Array(busy) => {
             let [Value::BulkString(text), Value::Int(left)] = &busy[..] else { return None };
             Some(Claim::Busy {
@@ -180,26 +242,42 @@ impl ToRedisArgs for Hex {
     }
 }
 
-struct TokenArg(Token);
-
-impl ToRedisArgs for TokenArg {
+/// The two arguments that a claim, fill or put has for its key.
+impl ToRedisArgs for Request<'_> {
     fn write_redis_args<W: RedisWrite + ?Sized>(&self, out: &mut W) {
-        out.write_arg_fmt(format_args!("{:016x}.{:016}", self.0.owner.0, self.0.serial));
+        match self.op {
+            Op::Claim { owner, replacing, .. } => {
+                Hex::of(owner.0).write_redis_args(out);
+                out.write_arg(replacing.as_deref().unwrap_or_default());
+            }
+            Op::Fill { token, bytes, keep, .. } | Op::Put { token, bytes, keep, .. } => {
+                write_joined(out, &[&Hex::of(token.owner.0).0, b".", &digits::<16>(token.serial)]);
+                // A whole field, so that no script has to copy a large value to add the header.
+                let [deadline, written] =
+                    [self.queued + millis(keep), self.queued].map(digits::<13>);
+                write_joined(out, &[&deadline, b":", &written, b":", bytes]);
+            }
+            _ => {}
+        }
     }
 }
 
-/// A whole field, so that no script has to copy a large value to add the header.
-struct RecordArg<'a> {
-    deadline: u64,
-    written: u64,
-    bytes: &'a Bytes,
+fn write_joined<W: RedisWrite + ?Sized>(out: &mut W, parts: &[&[u8]]) {
+    let mut argument = out.writer_for_next_arg();
+    parts
+        .iter()
+        .try_for_each(|part| argument.write_all(part))
+        .expect("a command is built in memory");
 }
 
-impl ToRedisArgs for RecordArg<'_> {
-    fn write_redis_args<W: RedisWrite + ?Sized>(&self, out: &mut W) {
-        let mut field = out.writer_for_next_arg();
-        write!(field, "{:013}:{:013}:", self.deadline, self.written)
-            .and_then(|()| field.write_all(self.bytes))
-            .expect("a command is built in memory");
-    }
+/// A number of at most `N` decimal digits, with zeros in front.
+fn digits<const N: usize>(number: u64) -> [u8; N] {
+    let mut padded = [b'0'; N];
+    let mut buffer = itoa::Buffer::new();
+    padded
+        .iter_mut()
+        .rev()
+        .zip(buffer.format(number).bytes().rev())
+        .for_each(|(to, digit)| *to = digit);
+    padded
 }

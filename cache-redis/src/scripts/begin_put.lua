@@ -1,3 +1,7 @@
-local owner, millis = ARGV[1], ARGV[2]
+local key, owner, millis = KEYS[1], ARGV[1], ARGV[2]
+local now, micros = clock()
 
-return grant('~put', owner, millis)
+-- Only to clear away a key of another type.
+stored(key, '~put')
+save(key, '~put', string.format('%d:%s.%d', now + millis, owner, micros), now)
+return micros

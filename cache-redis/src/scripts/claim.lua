@@ -1,18 +1,30 @@
-local shape, owner, millis, replacing = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local shape, millis = ARGV[1], ARGV[2]
 local lock = shape .. '~lock'
+local now, micros = clock()
+local deadline, serial = string.format('%d', now + millis), string.format('%d', micros)
 
-local is_record = fields[shape] and string.find(fields[shape], '^' .. MILLIS .. ':.', 15)
-if is_record and (replacing == '' or not record_starts_with(shape, replacing)) then
-  return false
-end
+-- Answers 0 if a record is there, the token's time if the caller has the lease, or else the holder's
+-- token and its ms left.
+local function for_key(key, owner, replacing)
+  local granted = deadline .. ':' .. owner .. '.' .. serial
+  if call('EXISTS', key) == 0 then
+    call('HSET', key, lock, granted)
+    call('PEXPIREAT', key, deadline)
+    return micros
+  end
 
-local token = token_of(lock)
-if not token or #token ~= 33 then
-  return grant(lock, owner, millis)
-elseif is_owned(lock, owner) then
-  return token
+  local record = live(key, shape, now)
+  local is_record = record and string.find(record, '^' .. MILLIS .. ':.', 15)
+  if is_record and (replacing == '' or not starts_with(record, replacing)) then return 0 end
+
+  local lease = live(key, lock, now)
+  local holder, since = string.match(token_of(lease) or '', '^(%x+)%.([1-9]%d+)$')
+  if not holder or #holder ~= 16 or #since ~= 16 then
+    save(key, lock, granted, now)
+    return micros
+  elseif holder == owner then
+    return tonumber(since)
+  end
+  if #lease == 47 then call('HSET', key, lock, lease .. ':w') end
+  return {token_of(lease), deadline_of(lease) - now}
 end
-if not is_watched(fields[lock]) then
-  redis.call('HSET', key, lock, fields[lock] .. ':w')
-end
-return {token, deadline_of(fields[lock]) - now}

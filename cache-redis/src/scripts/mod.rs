@@ -1,4 +1,4 @@
-//! The Lua scripts. Each touches one key, so none minds cluster slots or resharding.
+//! The Lua scripts. None needs more than one key, so none minds cluster slots or resharding.
 
 use std::sync::LazyLock;
 
@@ -29,10 +29,10 @@ macro_rules! scripts {
 }
 
 scripts! {
-    CLAIM = "claim_new.lua" "entry.lua" "claim.lua";
+    CLAIM = "entry.lua" "claim.lua" "each_key.lua";
     RENEW = "entry.lua" "renew.lua";
     RELEASE = "entry.lua" "release.lua";
-    FILL = "fill_new.lua" "entry.lua" "fill.lua";
+    FILL = "entry.lua" "fill.lua" "each_key.lua";
     TOUCH = "entry.lua" "touch.lua";
     BEGIN_PUT = "entry.lua" "begin_put.lua";
     PUT = "entry.lua" "put.lua";
@@ -41,17 +41,25 @@ scripts! {
     OPEN_GROUP = "stamp.lua" "open_group.lua";
     EXTEND_GROUP = "stamp.lua" "extend_group.lua";
     TIME = "time.lua";
+    MARK = "mark.lua";
 }
 
 impl Script {
-    /// A call of this script on `key`, ready for its arguments.
-    pub(crate) fn on(&self, key: &[u8], naming: Naming) -> Cmd {
-        let mut command = Cmd::with_capacity(9, 192 + key.len());
+    /// A call of this script on `keys`, ready for its arguments, with room for `payload` bytes.
+    pub(crate) fn on<'a>(
+        &self,
+        keys: impl IntoIterator<Item = &'a [u8], IntoIter: ExactSizeIterator>,
+        naming: Naming,
+        payload: usize,
+    ) -> Cmd {
+        let keys = keys.into_iter();
+        let mut command = Cmd::with_capacity(6 + 3 * keys.len(), 128 * (1 + keys.len()) + payload);
         match naming {
             Naming::ByHash => command.arg("EVALSHA").arg(self.hash.as_str()),
             Naming::BySource => command.arg("EVAL").arg(self.source),
         };
-        command.arg("1").arg(key);
+        command.arg(keys.len());
+        keys.for_each(|key| _ = command.arg(key));
         command
     }
 }

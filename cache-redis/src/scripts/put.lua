@@ -1,9 +1,9 @@
-local shape, token, record, channel, origin = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local key, shape, token, record, channel, origin = KEYS[1], unpack(ARGV)
+local now = clock()
 
-local is_latest = token_of('~put') == token
-redis.call('DEL', key)
+local is_latest = token_of(live(key, '~put', now)) == token
+call('DEL', key)
 redis.pcall('PUBLISH', channel, 'I' .. origin .. key)
 if not is_latest then return 0 end
-fields, dead = {}, {}
-save(shape, record)
+save(key, shape, record, now)
 return 1

@@ -1,7 +1,7 @@
-local lock, owner, channel = ARGV[1] .. '~lock', ARGV[2], ARGV[3]
+local key, lock, owner, channel = KEYS[1], ARGV[1] .. '~lock', ARGV[2], ARGV[3]
 
-if not is_owned(lock, owner) then return 0 end
-redis.call('HDEL', key, lock)
--- The user may not be allowed to publish.
-if is_watched(fields[lock]) then redis.pcall('PUBLISH', channel, 'L' .. key) end
+local lease = live(key, lock, (clock()))
+if owner_of(lease) ~= owner then return 0 end
+call('HDEL', key, lock)
+wake_watchers(key, lease, channel)
 return 1

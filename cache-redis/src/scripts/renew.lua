@@ -1,5 +1,7 @@
-local lock, owner, millis = ARGV[1] .. '~lock', ARGV[2], ARGV[3]
+local key, lock, owner, millis = KEYS[1], ARGV[1] .. '~lock', ARGV[2], ARGV[3]
+local now = clock()
 
-if not is_owned(lock, owner) then return 0 end
-save(lock, string.format('%d', now + millis) .. string.sub(fields[lock], 14))
+local lease = live(key, lock, now)
+if owner_of(lease) ~= owner then return 0 end
+save(key, lock, string.format('%d', now + millis) .. sub(lease, 14), now)
 return 1

@@ -1,7 +1,9 @@
-local shape, matching, deadline = ARGV[1], ARGV[2], ARGV[3]
+local key, shape, matching, deadline = KEYS[1], unpack(ARGV)
+local now = clock()
 
-if not fields[shape] or not record_starts_with(shape, matching) then return 0 end
-if tonumber(deadline) > deadline_of(fields[shape]) then
-  save(shape, deadline .. string.sub(fields[shape], 14))
+local record = live(key, shape, now)
+if not record or not starts_with(record, matching) then return 0 end
+if tonumber(deadline) > deadline_of(record) then
+  save(key, shape, deadline .. sub(record, 14), now)
 end
 return 1
