@@ -14,22 +14,22 @@ local function deadline_of(value)
   return string.find(value, '^' .. MILLIS .. ':') and tonumber(sub(value, 1, 13)) or 0
 end
 
--- A field's value. It deletes a key that is not a hash.
-local function stored(key, name)
-  local value = redis.pcall('HGET', key, name)
-  if type(value) ~= 'table' then return value end
-  if string.find(value.err, 'WRONGTYPE') then call('DEL', key) end
-  return call('HGET', key, name)
+-- Like `call`, but it deletes a key that is not a hash.
+local function on_hash(command, key, ...)
+  local answer = redis.pcall(command, key, ...)
+  if type(answer) ~= 'table' or not answer.err then return answer end
+  if string.find(answer.err, 'WRONGTYPE') then call('DEL', key) end
+  return call(command, key, ...)
 end
 
 local function live(key, name, now)
-  local value = stored(key, name)
+  local value = on_hash('HGET', key, name)
   return value and deadline_of(value) > now and value
 end
 
 -- Writes a field, and makes the hash last at least as long.
 local function save(key, name, value, now)
-  call('HSET', key, name, value)
+  on_hash('HSET', key, name, value)
   if now + call('PTTL', key) < deadline_of(value) then call('PEXPIREAT', key, sub(value, 1, 13)) end
 end
 

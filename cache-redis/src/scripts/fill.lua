@@ -1,24 +1,26 @@
 local shape, channel = ARGV[1], ARGV[2]
 local lock = shape .. '~lock'
 
--- Drops the dead fields, such as an earlier build's, and returns the latest deadline.
-local function prune(key)
-  local now, fields, latest = clock(), call('HGETALL', key), 0
-  for i = 1, #fields, 2 do
-    local deadline = deadline_of(fields[i + 1])
-    if deadline <= now then call('HDEL', key, fields[i]) end
-    latest = math.max(latest, deadline)
-  end
-  return string.format('%d', latest)
-end
-
 local function for_key(key, token, record)
-  local lease = stored(key, lock)
+  local fields, lease = on_hash('HGETALL', key), nil
+  for i = 1, #fields, 2 do
+    if fields[i] == lock then lease = fields[i + 1] end
+  end
   if token_of(lease) ~= token then return 0 end
+
   -- HSET comes first, because a full server refuses only a script's first write.
   call('HSET', key, shape, record)
   call('HDEL', key, lock)
-  call('PEXPIREAT', key, call('HLEN', key) == 1 and sub(record, 1, 13) or prune(key))
+  -- The hash ends with its last field. Dead ones, such as an earlier build's, go now.
+  local latest = record
+  for i = 1, #fields, 2 do
+    if fields[i] ~= lock and fields[i] ~= shape then
+      local deadline = deadline_of(fields[i + 1])
+      if deadline <= clock() then call('HDEL', key, fields[i]) end
+      if deadline > deadline_of(latest) then latest = fields[i + 1] end
+    end
+  end
+  call('PEXPIREAT', key, sub(latest, 1, 13))
   wake_watchers(key, lease, channel)
   return 1
 end
