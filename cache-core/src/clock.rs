@@ -106,15 +106,26 @@ impl RoughDeadline {
     const MARGIN: Nanos = Nanos::from_millis(50);
 
     pub(crate) fn before(deadline: Moment) -> Self {
-        let now = coarsetime::Instant::now_without_cache_update();
+        let RoughNow(now) = RoughNow::read();
         let left = Duration::from((deadline - Self::MARGIN).since(Moment::now())).min(LONGEST);
         // The coarse clock cannot be paused.
         Self(if cfg!(feature = "test-util") { now } else { now + left.into() })
     }
 
     #[inline]
-    pub(crate) fn is_ahead(self) -> bool {
-        coarsetime::Instant::now_without_cache_update() < self.0
+    pub(crate) fn is_after(self, now: RoughNow) -> bool {
+        now.0 < self.0
+    }
+}
+
+/// A reading of the clock that a [`RoughDeadline`] is on.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RoughNow(coarsetime::Instant);
+
+impl RoughNow {
+    #[inline]
+    pub(crate) fn read() -> Self {
+        Self(coarsetime::Instant::now_without_cache_update())
     }
 }
 
@@ -124,10 +135,10 @@ mod tests {
 
     #[test]
     fn a_rough_deadline_has_passed_when_the_exact_one_has() {
-        assert!(RoughDeadline::before(Moment::NEVER).is_ahead());
+        assert!(RoughDeadline::before(Moment::NEVER).is_after(RoughNow::read()));
         let exact = Moment::now() + Nanos::from_millis(80);
         let rough = RoughDeadline::before(exact);
         std::thread::sleep(exact.since(Moment::now()).into());
-        assert!(!rough.is_ahead());
+        assert!(!rough.is_after(RoughNow::read()));
     }
 }

@@ -35,8 +35,9 @@ impl Entry {
     }
 
     /// Whether evicting any of `declared` would reach this entry.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn carries(&self, declared: &[Label]) -> bool {
-        declared.iter().all(|label| self.labels().binary_search(label).is_ok())
+        declared.is_empty()
+            || declared.iter().all(|label| self.labels().binary_search(label).is_ok())
     }
 }

@@ -1,19 +1,18 @@
-use std::any::TypeId;
 use std::fmt::Display;
-use std::ops::ControlFlow::{Break, Continue};
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::call::{Access, Begun, Call, Holding, Miss, Returns, no_verdict};
-use crate::key::{Key, Labels};
-use crate::load::{Outcome, Want};
-use crate::manager::{Binding, Bindings, Blueprint, Namespace, Scope, Tiers};
+use crate::call::{Access, Call, Holding, Kind, Miss, Query, Returns, no_verdict};
+use crate::key::{Key, KeyBuffer, KeyRef, Labels};
+use crate::load::{Detach, Outcome, Want};
+use crate::manager::{Binding, Bindings, Blueprint, Namespace, Tiers};
 use crate::stats::Event;
-use crate::value::ValueType;
+use crate::value::{Value, ValueType};
 use crate::write::{Eviction, Put, Target};
-use crate::{CacheConfig, CacheKey, CacheValue, Error, KeyError, Stats};
+use crate::{CacheConfig, CacheKey, CacheValue, Error, Stats};
 
 /// One named cache, from [`CacheManager::cache`](crate::CacheManager::cache).
 ///
@@ -135,7 +134,7 @@ impl Cache {
         value: T,
     ) -> Result<(), Error> {
         let access = Access::<T>::portable();
-        let mut put = Put::new(self.bind(access)?, Key::encode(key)?, self.labels.clone());
+        let mut put = Put::new(self.bind(&access.kind)?, Key::encode(key)?, self.labels.clone());
         put.begin().await;
         put.finish(Some(Outcome { value: Some((access.share)(value)), ..Outcome::default() })).await
     }
@@ -176,27 +175,23 @@ impl Cache {
     }
 
     #[inline]
-    fn bind<V>(&self, access: Access<V>) -> Result<&Arc<Binding>, Error> {
-        match self.handle.bindings.first((access.type_id, self.version)) {
+    fn bind(&self, kind: &Kind) -> Result<&Arc<Binding>, Error> {
+        match self.handle.bindings.first((kind.id, self.version)) {
             Some(binding) => Ok(binding),
-            None => self.bind_slowly(access.type_id, access.value_type),
+            None => self.bind_slowly(kind),
         }
     }
 
     #[cold]
-    fn bind_slowly(
-        &self,
-        type_id: TypeId,
-        value_type: fn() -> ValueType,
-    ) -> Result<&Arc<Binding>, Error> {
+    fn bind_slowly(&self, kind: &Kind) -> Result<&Arc<Binding>, Error> {
         let namespace = self.namespace()?;
         let Handle { tiers, bindings, .. } = &*self.handle;
-        Ok(bindings.find_or_add((type_id, self.version), tiers, &|| Blueprint {
+        Ok(bindings.find_or_add((kind.id, self.version), tiers, &|| Blueprint {
             name: &namespace.name,
             version: self.version,
             has_result_tags: false,
             config: CacheConfig::default(),
-            value_type: value_type(),
+            value_type: (kind.describe)(),
         }))
     }
 
@@ -207,48 +202,50 @@ impl Cache {
         returns: impl Fn() -> Returns<R, T>,
         body: impl FnOnce() -> F,
     ) -> R {
-        let begun = match self.bind(Access::<T>::portable()) {
-            Ok(binding) => self.begin(binding, returns().want, Access::portable(), key).ok(),
+        let call = move || Call {
+            returns: returns(),
+            access: Access::portable(),
+            holding: Holding::all(),
+        };
+        let miss = match self.begin(key, call().returns.want, Access::portable) {
+            Ok(Break(value)) => return (call().returns.join)(value),
+            Ok(Continue(miss)) => miss,
             Err(cause) => {
                 self.handle.namespace.note_once(Event::Uncacheable, &cause);
-                None
+                Miss::UNCACHED
             }
         };
-        let miss = match begun.unwrap_or(Continue(Miss::UNCACHED)) {
-            Break(value) => return (returns().join)(value),
-            Continue(miss) => miss,
-        };
-        let call = Call { returns: returns(), access: Access::portable(), holding: Holding::all() };
-        call.run(miss, body, no_verdict).await
+        Call::run(call, miss, body, no_verdict).await
     }
 
     #[inline(always)]
     async fn peek<V>(
         &self,
         key: &(impl CacheKey + ?Sized),
-        access: impl Fn() -> Access<V>,
+        access: impl Fn() -> Access<V> + Copy,
     ) -> Result<Option<V>, Error> {
-        let mut load = match self.begin(self.bind(access())?, Want::Peek, access(), key)? {
+        let mut miss = match self.begin(key, Want::Peek, access)? {
             Break(value) => return Ok(value),
-            Continue(Miss(None)) => return Ok(None),
-            Continue(Miss(Some(load))) => load,
+            Continue(miss) => miss,
         };
-        load.advance().await;
-        Ok(load.take_answers().next().flatten().map(access().take))
+        Ok(miss.advance(Detach::Never).await.break_value().flatten().map(access().take))
     }
 
     #[inline(always)]
     fn begin<V>(
         &self,
-        binding: &Arc<Binding>,
-        want: Want,
-        access: Access<V>,
         key: &(impl CacheKey + ?Sized),
-    ) -> Result<Begun<V>, KeyError> {
-        if !Scope::may_read() {
-            return Ok(Continue(Miss::UNCACHED));
+        want: Want,
+        access: impl Fn() -> Access<V>,
+    ) -> Result<ControlFlow<Option<V>, Miss>, Error> {
+        let (binding, mut buffer, mut value) = (self.bind(&access().kind)?, KeyBuffer::new(), None);
+        let key = KeyRef::encode(key, &mut buffer);
+        let hit = &mut |cached: &Value| value = Some((access().copy)(cached));
+        let miss = Query { key, labels: &self.labels, want, hit }.at_binding(binding);
+        if want == Want::Peek {
+            key?;
         }
-        Miss::begin(binding, want, access.copy, key, &self.labels)
+        Ok(miss.map_or_else(|| Break(value), Continue))
     }
 }
 

@@ -67,9 +67,9 @@ impl Stats {
 pub(crate) struct Counters(ThreadLocal<CachePadded<[AtomicU64; EVENTS]>>);
 
 impl Counters {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&self, event: Event) {
-        let counter = &self.0.get_or_default()[event as usize];
+        let counter = &self.0.get().unwrap_or_else(|| self.0.get_or_default())[event as usize];
         // Only this thread writes it.
         counter.store(counter.load(Relaxed) + 1, Relaxed);
     }

@@ -38,12 +38,18 @@ impl<T: Clone + Send + Sync + 'static> LocalValue for T {}
 /// Converts between the `V` that a function returns and the value that is cached.
 #[derive(Debug)]
 pub struct Access<V> {
-    pub(crate) type_id: TypeId,
-    pub(crate) value_type: fn() -> ValueType,
+    pub(crate) kind: Kind,
     pub(crate) copy: fn(&Value) -> V,
     /// Like `copy`, but free if nobody else has the value.
     pub(crate) take: fn(Value) -> V,
     pub(crate) share: fn(V) -> Value,
+}
+
+/// The type that is cached. Describing it is put off until a call site is bound.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Kind {
+    pub(crate) id: TypeId,
+    pub(crate) describe: fn() -> ValueType,
 }
 
 /// `V` is cached as a `T`, in the way that `How` names.
@@ -129,8 +135,7 @@ impl<V: Deref<Target = T> + From<T>, T: CacheValue> Form<V, T, Wrapped> {
     #[inline]
     pub fn portable(self) -> Access<V> {
         Access {
-            type_id: TypeId::of::<T>(),
-            value_type: ValueType::portable::<T>,
+            kind: Kind { id: TypeId::of::<T>(), describe: ValueType::portable::<T> },
             copy: |value| typed::<T>(value).clone().into(),
             take: |value| take::<T>(value).into(),
             share: |wrapper| Arc::new(T::clone(&wrapper)),
@@ -161,10 +166,9 @@ impl<T: LocalValue> Access<T> {
     }
 
     #[inline]
-    fn owned(value_type: fn() -> ValueType) -> Self {
+    fn owned(describe: fn() -> ValueType) -> Self {
         Self {
-            type_id: TypeId::of::<T>(),
-            value_type,
+            kind: Kind { id: TypeId::of::<T>(), describe },
             copy: |value| typed::<T>(value).clone(),
             take,
             share: |value| Arc::new(value),
@@ -174,10 +178,9 @@ impl<T: LocalValue> Access<T> {
 
 impl<T: Send + Sync + 'static> Access<Arc<T>> {
     #[inline]
-    pub(crate) fn shared(value_type: fn() -> ValueType) -> Self {
+    pub(crate) fn shared(describe: fn() -> ValueType) -> Self {
         Self {
-            type_id: TypeId::of::<T>(),
-            value_type,
+            kind: Kind { id: TypeId::of::<T>(), describe },
             copy: |value| value.clone().downcast().expect(ONE_TYPE),
             take: |value| value.downcast().expect(ONE_TYPE),
             share: |value| value,

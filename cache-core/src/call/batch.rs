@@ -10,9 +10,10 @@ use super::single::outcome;
 use super::{Access, Holding, Returns, Site, body};
 use crate::CacheManager;
 use crate::key::{Key, KeyBuffer, KeyRef, Labels};
-use crate::load::{Load, Lookup, Step, Verdict, Want};
+use crate::load::{Detach, Load, Lookup, Step, Verdict, Want};
 use crate::manager::{Binding, Scope};
 use crate::stats::Event;
+use crate::value::Value;
 
 /// What a batch function returns its values in.
 #[diagnostic::on_unimplemented(
@@ -92,7 +93,7 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
         entries: Entries<M, K, V>,
     ) -> Box<Self> {
         Scope::with_manager(manager, |manager, may_read| {
-            let binding = site.bind(manager, access);
+            let binding = site.bind(manager, &access.kind);
             Box::new(Self {
                 entries,
                 access,
@@ -119,13 +120,13 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
             }
         };
         let is_cached = condition && self.may_read;
-        let lookup = is_cached.then(|| {
-            self.binding.lookup(key, labels.as_slice(), Want::ValueOrNone, self.access.copy)
-        });
+        let hit = &mut |value: &Value| {
+            self.found.push((element.clone().into(), (self.access.copy)(value)))
+        };
+        let lookup =
+            is_cached.then(|| self.binding.lookup(key, labels.as_slice(), Want::ValueOrNone, hit));
         let chore = match lookup {
-            Some(Lookup::Hit(value)) => {
-                return self.found.extend(value.map(|value| (element.clone().into(), value)));
-            }
+            Some(Lookup::Hit) => return,
             Some(Lookup::Pass(chore)) => chore,
             None => None,
         };
@@ -140,7 +141,7 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
 
     /// The elements that the body must run for next, if any.
     pub async fn missing(&mut self) -> Option<Vec<E>> {
-        let step = self.load.advance().await;
+        let step = self.load.advance(Detach::Never).await;
         (step == Step::RunBody)
             .then(|| self.load.loading().map(|i| self.elements[i].clone()).collect())
     }

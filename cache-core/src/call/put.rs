@@ -19,7 +19,7 @@ impl<R, V, H> Call<R, V, H> {
         labels: Labels,
     ) -> Option<Box<Put>> {
         Scope::with_manager(manager, |manager, _| {
-            let binding = site.bind(manager, self.access);
+            let binding = site.bind(manager, &self.access.kind);
             let key = Key::encode(key)
                 .inspect_err(|e| binding.namespace.note_once(Event::Uncacheable, e));
             Some(Put::new(binding, key.ok()?, labels))

@@ -89,19 +89,26 @@ fn is_reserved(byte: u8) -> bool {
         .fold(byte <= b' ', |is_reserved, &reserved| is_reserved | (byte == reserved))
 }
 
+#[inline(always)]
+fn has_reserved(bytes: &[u8]) -> bool {
+    let is_in = |chunk: &[u8; 16]| chunk.iter().fold(false, |has, &byte| has | is_reserved(byte));
+    // Whole chunks are checked at once. The last overlaps the one before, or is two halves that do.
+    match (bytes.last_chunk(), bytes.first_chunk().zip(bytes.last_chunk())) {
+        (Some(last), _) => is_in(last) || bytes.as_chunks().0.iter().any(is_in),
+        (None, Some((first, last))) => {
+            let [low, high] = [first, last].map(|half| u128::from(u64::from_ne_bytes(*half)));
+            is_in(&(low | high << 64).to_ne_bytes())
+        }
+        (None, None) => bytes.iter().any(|&byte| is_reserved(byte)),
+    }
+}
+
 fn escape(out: &mut KeyBuffer, text: &str) -> Result<(), KeyError> {
     if out.len() + text.len() > MAX_BYTES {
         return Err(KeyError::TooLong);
     }
-    // Whole chunks are checked at once. The last overlaps the one before, or is padded.
-    let (bytes, mut padded) = (text.as_bytes(), [b'a'; 16]);
-    let last = bytes.last_chunk().unwrap_or_else(|| {
-        padded[..bytes.len()].copy_from_slice(bytes);
-        &padded
-    });
-    let has_reserved =
-        |chunk: &[u8; 16]| chunk.iter().fold(false, |has, &byte| has | is_reserved(byte));
-    if !has_reserved(last) && !bytes.as_chunks().0.iter().any(has_reserved) {
+    let bytes = text.as_bytes();
+    if !has_reserved(bytes) {
         out.extend_from_slice(bytes);
         return Ok(());
     }

@@ -3,41 +3,54 @@
 //! They share its stamps and its bookkeeping, and equal keys are read and decoded once. That is
 //! safe, because the request is sent after the last of them has joined.
 
-use std::future::poll_fn;
+use std::cell::RefCell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 use tokio::runtime::{self, Handle};
 
-use super::fetch::Evidence;
-use super::{Fetched, Route, Wanted};
+use crate::clock::Moment;
+use crate::entry::Entry;
 use crate::key::{Key, Label};
+use crate::manager::Binding;
+use crate::remote::{Evidence, Fetched};
 use crate::writer::{Reply, WriterError};
+
+/// Tokio polls about this many ready tasks before one that has yielded.
+const USUAL_KEYS: usize = 64;
 
 #[derive(Debug, Default)]
 pub(crate) struct Convoys {
     /// The one that this thread's next read may join.
-    latest: ThreadLocal<Mutex<Weak<Convoy>>>,
-    /// Lone reads and convoys. While there is none, a read has nobody to wait for.
+    latest: ThreadLocal<RefCell<Weak<Convoy>>>,
+    /// Reads that travel by themselves, and convoys. While there is none, a read has nobody to
+    /// wait for.
     under_way: AtomicUsize,
+}
+
+/// One caller's place in a convoy.
+pub(super) struct Passage {
+    convoy: Arc<Convoy>,
+    place: usize,
+    /// Where its waker is, once it has waited.
+    waker: Option<usize>,
 }
 
 #[derive(Debug)]
 struct Convoy {
+    binding: Arc<Binding>,
     /// Only callers on the runtime that drives it may join, as another may be blocked or idle.
     runtime: runtime::Id,
     /// Taken when it leaves.
     boarding: Mutex<Option<Boarding>>,
     wakers: Mutex<Vec<Waker>>,
-    arrived: OnceLock<Arrived>,
+    arrived: OnceLock<Result<Arrival, WriterError>>,
 }
-
-type Arrived = Result<(Vec<Mutex<Answer>>, Evidence), WriterError>;
 
 #[derive(Debug, Default)]
 struct Boarding {
@@ -48,113 +61,141 @@ struct Boarding {
 }
 
 #[derive(Debug)]
+struct Arrival {
+    answers: Vec<Answer>,
+    evidence: Evidence,
+    at: Moment,
+}
+
+#[derive(Debug)]
 enum Answer {
     /// Its one caller decodes it, and then needs no clone.
-    Own(Reply),
+    Own(Mutex<Reply>),
     Shared(Box<Fetched>),
 }
 
-struct UnderWay<'a>(&'a AtomicUsize);
+pub(super) struct UnderWay<'a>(&'a AtomicUsize);
 
 /// Wakes the callers when it is dropped, even if that is because the runtime ended.
 struct Driver(Arc<Convoy>);
 
-impl Route {
-    /// Like [`Route::fetch`] for one key.
-    pub(crate) async fn fetch_one(
-        self: &Arc<Self>,
-        wanted: Wanted<'_>,
-    ) -> Result<Fetched, WriterError> {
-        let is_busy = self.convoys.under_way.load(Relaxed) > 0;
-        let runtime = is_busy.then(Handle::try_current).and_then(Result::ok);
-        let Some((convoy, place)) = runtime.map(|runtime| self.join(wanted, &runtime)) else {
-            let _under_way = UnderWay::new(&self.convoys.under_way);
-            return Ok(Box::pin(self.fetch(&[wanted])).await?.swap_remove(0));
-        };
-        let (answers, evidence) = convoy.arrival().await.as_ref().map_err(Clone::clone)?;
-        let reply = match &mut *answers[place].lock() {
-            Answer::Own(reply) => std::mem::replace(reply, Reply::Missing),
-            Answer::Shared(fetched) => return Ok(Fetched::clone(fetched)),
-        };
-        Ok(self.judge(&reply, evidence, wanted.copy))
+impl Convoys {
+    pub(super) fn count_under_way(&self) -> UnderWay<'_> {
+        self.under_way.fetch_add(1, Relaxed);
+        UnderWay(&self.under_way)
+    }
+}
+
+impl Passage {
+    /// Joins a convoy, unless the read is better sent at once.
+    pub(super) fn book(binding: &Arc<Binding>, key: &Key, labels: &[Label]) -> Option<Self> {
+        let convoys = &binding.convoys;
+        let runtime = (convoys.under_way.load(Relaxed) > 0).then(Handle::try_current)?.ok()?;
+        let latest = convoys.latest.get_or_default();
+        let boarding = latest.borrow().upgrade().filter(|convoy| convoy.runtime == runtime.id());
+        boarding.and_then(|convoy| Self::board(convoy, key, labels)).or_else(|| {
+            let convoy = Convoy::new(binding, runtime.id());
+            latest.replace(Arc::downgrade(&convoy));
+            let passage = Self::board(convoy.clone(), key, labels);
+            runtime.spawn(Driver(convoy).drive());
+            passage
+        })
     }
 
-    fn join(self: &Arc<Self>, wanted: Wanted<'_>, runtime: &Handle) -> (Arc<Convoy>, usize) {
-        let mut latest = self.convoys.latest.get_or_default().lock();
-        if let Some(convoy) = latest.upgrade().filter(|convoy| convoy.runtime == runtime.id())
-            && let Some(place) = convoy.board(wanted)
-        {
-            return (convoy, place);
-        }
-        let mut boarding = Boarding::default();
-        let place = boarding.add(wanted);
-        let convoy = Arc::new(Convoy {
-            runtime: runtime.id(),
-            boarding: Mutex::new(Some(boarding)),
-            wakers: Mutex::default(),
-            arrived: OnceLock::new(),
-        });
-        runtime.spawn(self.clone().drive(Driver(convoy.clone())));
-        *latest = Arc::downgrade(&convoy);
-        (convoy, place)
+    fn board(convoy: Arc<Convoy>, key: &Key, labels: &[Label]) -> Option<Self> {
+        let place = convoy.boarding.lock().as_mut()?.add(key, labels);
+        Some(Self { convoy, place, waker: None })
     }
 
-    async fn drive(self: Arc<Self>, driver: Driver) {
-        let _under_way = UnderWay::new(&self.convoys.under_way);
-        // The tasks that are ready run first, and join.
-        tokio::task::yield_now().await;
-        let Boarding { keys, labels, .. } = driver.0.boarding.lock().take().unwrap_or_default();
-        let reads = self.reads(keys.iter().map(|(key, _)| key));
-        let arrived = self.request(reads, labels).await.map(|(replies, evidence)| {
-            let answer = |(reply, (_, is_shared))| match is_shared {
-                true => Answer::Shared(self.judge(&reply, &evidence, None).into()),
-                false => Answer::Own(reply),
-            };
-            (replies.into_iter().zip(keys).map(answer).map(Mutex::new).collect(), evidence)
-        });
-        driver.0.arrived.get_or_init(|| arrived);
+    pub(super) fn binding(&self) -> &Arc<Binding> {
+        &self.convoy.binding
+    }
+
+    /// What was read, and when it came. `copy` is as in [`Wanted`](crate::remote::Wanted).
+    #[inline]
+    pub(super) fn poll(
+        &mut self,
+        cx: &Context<'_>,
+        copy: Option<&Entry>,
+    ) -> Poll<Result<(Fetched, Moment), WriterError>> {
+        let convoy = &*self.convoy;
+        let arrival =
+            ready!(convoy.poll_arrival(cx, &mut self.waker)).as_ref().map_err(Clone::clone)?;
+        let fetched = match &arrival.answers[self.place] {
+            Answer::Own(reply) => {
+                let reply = std::mem::replace(&mut *reply.lock(), Reply::Missing);
+                convoy.binding.route().judge(&reply, &arrival.evidence, copy)
+            }
+            Answer::Shared(fetched) => Fetched::clone(fetched),
+        };
+        Poll::Ready(Ok((fetched, arrival.at)))
     }
 }
 
 impl Convoy {
-    fn board(&self, wanted: Wanted<'_>) -> Option<usize> {
-        self.boarding.lock().as_mut().map(|boarding| boarding.add(wanted))
+    fn new(binding: &Arc<Binding>, runtime: runtime::Id) -> Arc<Self> {
+        let boarding = Boarding {
+            places: HashMap::with_capacity(USUAL_KEYS),
+            keys: Vec::with_capacity(USUAL_KEYS),
+            labels: Vec::new(),
+        };
+        Arc::new(Self {
+            binding: binding.clone(),
+            runtime,
+            boarding: Mutex::new(Some(boarding)),
+            wakers: Mutex::new(Vec::with_capacity(USUAL_KEYS)),
+            arrived: OnceLock::new(),
+        })
     }
 
-    fn arrival(&self) -> impl Future<Output = &Arrived> {
-        let mut own_waker = None;
-        poll_fn(move |cx| {
-            if self.arrived.get().is_none() {
-                let mut wakers = self.wakers.lock();
-                match own_waker.and_then(|index| wakers.get_mut(index)) {
-                    Some(waker) => Waker::clone_from(waker, cx.waker()),
-                    None => {
-                        own_waker = Some(wakers.len());
-                        wakers.push(cx.waker().clone());
-                    }
+    fn poll_arrival(
+        &self,
+        cx: &Context<'_>,
+        own_waker: &mut Option<usize>,
+    ) -> Poll<&Result<Arrival, WriterError>> {
+        if self.arrived.get().is_none() {
+            let mut wakers = self.wakers.lock();
+            match own_waker.and_then(|index| wakers.get_mut(index)) {
+                Some(waker) => Waker::clone_from(waker, cx.waker()),
+                None => {
+                    *own_waker = Some(wakers.len());
+                    wakers.push(cx.waker().clone());
                 }
             }
-            self.arrived.get().map_or(Poll::Pending, Poll::Ready)
-        })
+        }
+        self.arrived.get().map_or(Poll::Pending, Poll::Ready)
     }
 }
 
 impl Boarding {
-    fn add(&mut self, wanted: Wanted<'_>) -> usize {
-        let place = *self.places.entry(wanted.key.clone()).or_insert(self.keys.len());
+    fn add(&mut self, key: &Key, labels: &[Label]) -> usize {
+        let place = *self.places.entry(key.clone()).or_insert(self.keys.len());
         match self.keys.get_mut(place) {
             Some((_, is_shared)) => *is_shared = true,
-            None => self.keys.push((wanted.key.clone(), false)),
+            None => self.keys.push((key.clone(), false)),
         }
-        self.labels.extend_from_slice(wanted.labels);
+        self.labels.extend_from_slice(labels);
         place
     }
 }
 
-impl<'a> UnderWay<'a> {
-    fn new(count: &'a AtomicUsize) -> Self {
-        count.fetch_add(1, Relaxed);
-        Self(count)
+impl Driver {
+    async fn drive(self) {
+        let Convoy { binding, boarding, arrived, .. } = &*self.0;
+        let (route, _under_way) = (binding.route(), binding.convoys.count_under_way());
+        // The tasks that are ready run first, and join.
+        tokio::task::yield_now().await;
+        let Boarding { keys, labels, .. } = boarding.lock().take().unwrap_or_default();
+        let reads = route.reads(keys.iter().map(|(key, _)| key));
+        let arrival = route.request(reads, labels).await.map(|(replies, evidence)| {
+            let answer = |(reply, (_, is_shared))| match is_shared {
+                true => Answer::Shared(route.judge(&reply, &evidence, None).into()),
+                false => Answer::Own(Mutex::new(reply)),
+            };
+            let answers = replies.into_iter().zip(keys).map(answer).collect();
+            Arrival { answers, evidence, at: Moment::now() }
+        });
+        arrived.get_or_init(|| arrival);
     }
 }
 

@@ -3,8 +3,24 @@
 use super::{Held, Load, Permit, Progress, State, Waiter, Want};
 use crate::clock::{Moment, Nanos};
 use crate::entry::Entry;
+use crate::key::Key;
 use crate::local::{Joined, Pause, Seat, Source, Turn};
+use crate::manager::Binding;
 use crate::stats::Event;
+
+impl Binding {
+    /// Most reads are hits, which need a seat only to leave a copy in the process.
+    pub(super) fn reads_unseated(&self, key: &Key) -> bool {
+        !self.holds_entries && !self.store.flights.is_loading(key)
+    }
+
+    /// Whether the cache is being filled from cold, so that a read before the claim would be wasted.
+    pub(super) fn expects_a_miss(&self, want: Want) -> bool {
+        self.route.as_ref().is_some_and(|route| route.misses.is_cold())
+            && want != Want::Peek
+            && self.store.flights.are_busy()
+    }
+}
 
 impl Load {
     pub(super) fn enter(&mut self, index: usize) {
@@ -13,15 +29,15 @@ impl Load {
         {
             return self.hit(index, entry, Source::Local, Moment::now());
         }
-        if self.items[index].progress == Progress::New && self.expects_a_miss() {
+        let is_new_single = self.items[index].progress == Progress::New && self.items.len() == 1;
+        if is_new_single && self.binding.expects_a_miss(self.want) {
             self.items[index].progress = Progress::Missed;
         }
         let (binding, item) = (&*self.binding, &mut self.items[index]);
         item.chore = None;
         let (flights, wait) = (&binding.store.flights, binding.policy.wait);
         let progress = std::mem::replace(&mut item.progress, Progress::Returning);
-        // Most reads are hits, which need a seat only to leave a copy in the process.
-        if progress == Progress::New && !binding.holds_entries && !flights.is_loading(&item.key) {
+        if progress == Progress::New && binding.reads_unseated(&item.key) {
             item.state = State::Reading;
             return;
         }
@@ -45,14 +61,6 @@ impl Load {
             }
             joined => self.follow(index, joined),
         }
-    }
-
-    /// Whether the cache is being filled from cold, so that a read before the claim would be wasted.
-    fn expects_a_miss(&self) -> bool {
-        self.binding.route.as_ref().is_some_and(|route| route.misses.is_cold())
-            && self.want != Want::Peek
-            && self.items.len() == 1
-            && self.binding.store.flights.are_busy()
     }
 
     pub(super) fn follow(&mut self, index: usize, joined: Joined) {

@@ -2,7 +2,7 @@
 
 use super::{Load, Permit, State, Want};
 use crate::Refresh;
-use crate::clock::{Moment, Nanos};
+use crate::clock::{Moment, Nanos, RoughNow};
 use crate::entry::Entry;
 use crate::expiry::Life;
 use crate::key::{KeyRef, Label};
@@ -25,37 +25,45 @@ pub(crate) enum Chore {
     Slide,
 }
 
-pub(crate) enum Lookup<V> {
-    Hit(Option<V>),
+pub(crate) enum Lookup {
+    Hit,
     /// The call must go on as a [`Load`], maybe for a chore on the entry with this id.
     Pass(Option<(u64, Chore)>),
 }
 
 impl Binding {
     /// Answers from the in-process tier, without allocating or waiting.
-    #[inline]
-    pub(crate) fn lookup<V>(
+    ///
+    /// It shows the value to `hit`, unless that is "not found".
+    #[inline(always)]
+    pub(crate) fn lookup(
         &self,
         key: KeyRef<'_>,
         labels: &[Label],
         want: Want,
-        copy: impl FnOnce(&Value) -> V,
-    ) -> Lookup<V> {
+        hit: &mut dyn FnMut(&Value),
+    ) -> Lookup {
         if !self.holds_entries {
             return Lookup::Pass(None);
         }
-        let mut chore = None;
-        let found = self.store.visit(key, |resident| {
-            let entry = &resident.entry;
-            let is_plain_hit = want.accepts(entry)
-                && entry.carries(labels)
-                && (resident.calm_until.is_ahead()
-                    || self.is_undemanding(resident, want, &mut chore));
-            is_plain_hit.then(|| entry.value.as_ref().map(copy))
-        });
-        let Some(value) = found else { return Lookup::Pass(chore) };
+        // Read here, the clock overlaps with finding the lock.
+        let (now, mut chore) = (RoughNow::read(), None);
+        let found = self.store.visit(
+            key,
+            #[inline(always)]
+            |resident| {
+                let entry = &resident.entry;
+                let is_plain_hit = want.accepts(entry, labels)
+                    && (resident.calm_until.is_after(now)
+                        || self.is_undemanding(resident, want, &mut chore));
+                is_plain_hit.then(|| entry.value.iter().for_each(hit))
+            },
+        );
+        if found.is_none() {
+            return Lookup::Pass(chore);
+        }
         self.count(Event::LocalHit);
-        Lookup::Hit(value)
+        Lookup::Hit
     }
 
     /// Whether an entry near the end of its calm is still fresh, and asks no `chore` of this hit.
@@ -75,7 +83,7 @@ impl Binding {
     }
 
     /// Decides whether this hit on a fresh entry is the one to do some chore.
-    fn elect(
+    pub(super) fn elect(
         &self,
         id: u64,
         life: &Life,

@@ -6,9 +6,11 @@
 //! the typed code in [`call`](crate::call) runs in the caller's task.
 
 mod claim;
+mod convoy;
 mod enter;
 mod fail;
 mod fill;
+mod glance;
 mod held;
 mod hit;
 mod outcome;
@@ -21,6 +23,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+pub(crate) use self::convoy::Convoys;
+pub(crate) use self::glance::Glance;
 pub(crate) use self::held::Held;
 pub(crate) use self::hit::{Chore, Lookup};
 pub(crate) use self::outcome::Outcome;
@@ -49,6 +53,13 @@ pub(crate) enum Want {
     Peek,
 }
 
+/// Whether a caller can leave an early refresh to another task.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Detach {
+    Allowed,
+    Never,
+}
+
 /// Why [`Load::advance`] stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -65,7 +76,7 @@ pub(crate) struct Load {
     binding: Arc<Binding>,
     want: Want,
     items: SmallVec<[Item; 1]>,
-    may_detach: bool,
+
     /// Set when it first queues or watches.
     waiter: Option<Waiter>,
     leases: Option<Leases>,
@@ -140,15 +151,7 @@ enum Permit {
 impl Load {
     pub(crate) fn new(binding: Arc<Binding>, want: Want) -> Box<Self> {
         let items = SmallVec::new();
-        Box::new(Self {
-            binding,
-            want,
-            items,
-            may_detach: false,
-            waiter: None,
-            leases: None,
-            body: None,
-        })
+        Box::new(Self { binding, want, items, waiter: None, leases: None, body: None })
     }
 
     /// Adds a key that the in-process tier did not simply answer.
@@ -177,11 +180,9 @@ impl Load {
         self.items[index].state = State::Loading(Permit::Uncached);
     }
 
-    pub(crate) fn allow_detach(&mut self) {
-        self.may_detach = self.binding.policy.refresh == crate::Refresh::Background;
-    }
-
-    pub(crate) fn advance(&mut self) -> Boxed<'_, Step> {
+    pub(crate) fn advance(&mut self, detach: Detach) -> Boxed<'_, Step> {
+        let may_detach =
+            detach == Detach::Allowed && self.binding.policy.refresh == crate::Refresh::Background;
         Box::pin(async move {
             loop {
                 for index in 0..self.items.len() {
@@ -189,8 +190,7 @@ impl Load {
                         self.enter(index);
                     }
                 }
-                if self.may_detach && self.items[0].is_refreshing {
-                    self.may_detach = false;
+                if may_detach && self.items[0].is_refreshing {
                     return Step::Detach;
                 } else if self.any(|state| matches!(state, State::Reading)) {
                     self.read().await;
@@ -226,6 +226,11 @@ impl Load {
         })
     }
 
+    /// The answer of a single call.
+    pub(crate) fn take_answer(&mut self) -> Option<Value> {
+        self.take_answers().next().flatten()
+    }
+
     fn any(&self, is_wanted: impl Fn(&State) -> bool) -> bool {
         self.indices(is_wanted).next().is_some()
     }
@@ -234,9 +239,8 @@ impl Load {
         (0..self.items.len()).filter(move |&index| is_wanted(&self.items[index].state))
     }
 
-    /// Whether `entry` can answer this key, whatever its age.
     fn suits(&self, index: usize, entry: &Entry) -> bool {
-        self.want.accepts(entry) && entry.carries(self.items[index].labels.as_slice())
+        self.want.accepts(entry, self.items[index].labels.as_slice())
     }
 
     fn finish(&mut self, index: usize, value: Option<Value>, source: Source) {
@@ -282,9 +286,10 @@ impl Load {
 }
 
 impl Want {
-    #[inline]
-    fn accepts(self, entry: &Entry) -> bool {
-        entry.value.is_some() || self != Self::Value
+    /// Whether `entry` can answer a call that declares these labels, whatever its age.
+    #[inline(always)]
+    fn accepts(self, entry: &Entry, declared: &[Label]) -> bool {
+        (entry.value.is_some() || self != Self::Value) && entry.carries(declared)
     }
 }
 

@@ -1,7 +1,10 @@
 //! Reading from the store.
 
+use std::future::poll_fn;
+
 use smallvec::SmallVec;
 
+use super::convoy::Passage;
 use super::{Item, Load, Permit, Progress, State, Want};
 use crate::clock::Moment;
 use crate::entry::Entry;
@@ -34,16 +37,20 @@ impl Load {
         &mut self,
         indices: &[usize],
     ) -> Result<SmallVec<[Fetched; 1]>, WriterError> {
-        let (binding, items) = (&*self.binding, &self.items);
+        let (binding, items) = (&self.binding, &self.items);
         let wanted = |&index: &usize| {
             let Item { key, labels, current, .. } = &items[index];
             Wanted { key, labels: labels.as_slice(), copy: current.as_deref() }
         };
-        let fetched = match indices {
-            [only] => {
-                binding.route().fetch_one(wanted(only)).await.map(|one| SmallVec::from_buf([one]))
-            }
-            _ => {
+        let only = <&[_; 1]>::try_from(indices).ok().map(|[only]| wanted(only));
+        let fetched = match only
+            .and_then(|only| Some((Passage::book(binding, only.key, only.labels)?, only.copy)))
+        {
+            Some((mut passage, copy)) => poll_fn(move |cx| passage.poll(cx, copy))
+                .await
+                .map(|(one, _)| SmallVec::from_buf([one])),
+            None => {
+                let _under_way = only.map(|_| binding.convoys.count_under_way());
                 let wanted = Vec::from_iter(indices.iter().map(wanted));
                 Box::pin(binding.route().fetch(&wanted)).await.map(SmallVec::from_vec)
             }
@@ -51,7 +58,13 @@ impl Load {
         fetched.inspect_err(|error| binding.namespace.note_error(error))
     }
 
-    fn take_in(&mut self, index: usize, fetched: Fetched, mark: Option<Mark>, now: Moment) {
+    pub(super) fn take_in(
+        &mut self,
+        index: usize,
+        fetched: Fetched,
+        mark: Option<Mark>,
+        now: Moment,
+    ) {
         let copy = self.items[index].current.take();
         self.binding.route().misses.note(matches!(fetched, Fetched::Missing));
         let replacing = match fetched {

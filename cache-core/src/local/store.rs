@@ -62,16 +62,23 @@ impl Store {
     }
 
     /// Shows the entry to `look`, unless a clear or a tag or group eviction has voided it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn visit<T>(
         &self,
         key: KeyRef<'_>,
         look: impl FnOnce(&Resident) -> Option<T>,
     ) -> Option<T> {
-        let visited = self.table.visit(key, |resident| {
-            if self.is_intact(resident.generation, &resident.cells) { look(resident) } else { None }
-        });
-        visited.flatten()
+        self.table.visit(
+            key,
+            #[inline(always)]
+            |resident| {
+                if self.is_intact(resident.generation, &resident.cells) {
+                    look(resident)
+                } else {
+                    None
+                }
+            },
+        )
     }
 
     /// A copy of the entry, which may have expired.
@@ -164,7 +171,7 @@ impl Store {
             if let Some(mut resident) = self.resident(key, id) {
                 resident.entry.life.slide(now);
                 resident.calm_until = calm_until(&resident.life(), resident.trusted_until, policy);
-                self.table.insert(resident);
+                self.table.insert(key, resident);
             }
         });
     }
@@ -208,15 +215,17 @@ impl Store {
         policy: &Policy,
     ) {
         let life = Resident::life_of(entry, &cells, trusted_until);
-        self.table.insert(Resident {
-            key: key.clone(),
-            entry: entry.clone(),
-            calm_until: calm_until(&life, trusted_until, policy),
-            trusted_until,
-            generation: mark.generation,
-            cells,
-            weight,
-        });
+        self.table.insert(
+            key,
+            Resident {
+                entry: entry.clone(),
+                calm_until: calm_until(&life, trusted_until, policy),
+                trusted_until,
+                generation: mark.generation,
+                cells,
+                weight,
+            },
+        );
     }
 }
 

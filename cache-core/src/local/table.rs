@@ -1,12 +1,13 @@
 //! The bounded table of entries, on `quick_cache`.
 
-use std::cell::Cell as Slot;
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::{Arc, PoisonError};
 
-use foldhash::fast::RandomState;
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{Equivalent, OptionsBuilder, Weighter};
+use crossbeam_utils::sync::{ShardedLock, ShardedLockWriteGuard};
+use foldhash::fast::{FixedState, RandomState};
+use quick_cache::sync::DefaultLifecycle;
+use quick_cache::unsync::Cache;
+use quick_cache::{Equivalent, Weighter};
 
 use super::labels::Cell;
 use crate::clock::{Moment, RoughDeadline};
@@ -16,11 +17,12 @@ use crate::key::{Key, KeyRef};
 
 /// An entry must fit in one shard, so more shards would lower the largest value.
 const MOST_SHARDS: u64 = 8;
+/// In smaller shards, chance would fill some well before others.
+const LEAST_SHARD_ENTRIES: u64 = 256;
 
 /// An entry in the table.
 #[derive(Debug, Clone)]
 pub(crate) struct Resident {
-    pub(super) key: Key,
     pub(crate) entry: Entry,
     /// Until then a hit has nothing to decide: no expiry, refresh or other chore is near.
     pub(crate) calm_until: RoughDeadline,
@@ -50,103 +52,127 @@ impl Resident {
     }
 }
 
-/// Residents are the *keys* of the inner cache. It lends keys to [`Equivalent`] but clones
-/// values, and a clone would cost every hit two contended reference counts.
+/// Each shard's lock is itself split by thread, so that readers of one hot entry do not contend.
 #[derive(Debug)]
 pub(super) struct Table {
-    residents: Cache<Resident, (), ByWeight, RandomState>,
+    /// Inline, which spares a hit one load. A small table uses only the first few.
+    shards: [ShardedLock<Shard>; MOST_SHARDS as usize],
+    shard_mask: usize,
+    hasher: RandomState,
     /// What every entry weighs at least, so that one capacity bounds both entries and bytes.
     least_weight: u64,
+    most_weight: u64,
 }
+
+type Shard =
+    Cache<Hashed<Key>, Resident, ByWeight, FixedState, DefaultLifecycle<Hashed<Key>, Resident>>;
 
 impl Table {
     pub(super) fn new(max_entries: u64, max_bytes: u64) -> Self {
-        let options = OptionsBuilder::new()
-            .shards(MOST_SHARDS as usize)
-            .estimated_items_capacity(max_entries.min(max_bytes / 1024) as usize / 8)
-            .weight_capacity(max_bytes)
-            .build()
-            .expect("the capacity is set");
-        let residents = Cache::with_options(
-            options,
-            ByWeight,
-            RandomState::default(),
-            DefaultLifecycle::default(),
-        );
-        Self { residents, least_weight: max_bytes / max_entries }
+        let entries = max_entries.min(max_bytes / 1024);
+        let shards = 1 << (entries / LEAST_SHARD_ENTRIES).clamp(1, MOST_SHARDS).ilog2();
+        let capacity = max_bytes.div_ceil(shards);
+        let shard =
+            |_| Cache::with(capacity, ByWeight, FixedState::default(), DefaultLifecycle::default());
+        Self {
+            shards: std::array::from_fn(shard).map(ShardedLock::new),
+            shard_mask: shards as usize - 1,
+            hasher: RandomState::default(),
+            least_weight: max_bytes / max_entries,
+            // The cache turns away what would fill a shard.
+            most_weight: capacity / 16 * 15,
+        }
     }
 
     /// The weight of a value of this size, or the size limit that it is over.
     pub(super) fn weight(&self, bytes: usize) -> Result<u64, usize> {
-        let weight = (bytes + size_of::<Resident>()) as u64;
-        // The cache turns away what would fill a shard.
-        let limit = self.residents.shard_capacity() / 16 * 15;
-        if weight > limit {
-            Err(limit as usize)
+        let weight = (bytes + size_of::<(Hashed<Key>, Resident)>()) as u64;
+        if weight > self.most_weight {
+            Err(self.most_weight as usize)
         } else {
-            Ok(weight.max(self.least_weight).min(limit))
+            Ok(weight.max(self.least_weight).min(self.most_weight))
         }
     }
 
     /// Shows the resident to `look`, under a read lock.
-    #[inline]
-    pub(super) fn visit<T>(&self, key: KeyRef<'_>, look: impl FnOnce(&Resident) -> T) -> Option<T> {
-        let seen = Slot::new(None);
-        let look = Slot::new(Some(look));
-        self.residents.get(&Query(key, |resident: &Resident| {
-            seen.set(look.take().map(|look| look(resident)));
-        }));
-        seen.into_inner()
+    #[inline(always)]
+    pub(super) fn visit<T>(
+        &self,
+        key: KeyRef<'_>,
+        look: impl FnOnce(&Resident) -> Option<T>,
+    ) -> Option<T> {
+        let (shard, hash) = self.locate(key);
+        let shard = shard.read().unwrap_or_else(PoisonError::into_inner);
+        look(match key {
+            KeyRef::Number(key) => shard.get(&Hashed { hash, key })?,
+            KeyRef::Text(key) => shard.get(&Hashed { hash, key })?,
+        })
     }
 
-    pub(super) fn insert(&self, resident: Resident) {
-        self.residents.insert(resident, ());
+    pub(super) fn insert(&self, key: &Key, resident: Resident) {
+        let (shard, hash) = self.locate(key.borrowed());
+        // They are dropped after the lock.
+        let mut evicted = Default::default();
+        write(shard).insert_with_lifecycle(
+            Hashed { hash, key: key.clone() },
+            resident,
+            &mut evicted,
+        );
     }
 
     pub(super) fn remove(&self, key: &Key) {
-        self.residents.remove(&Query(key.borrowed(), |_: &Resident| ()));
-    }
-}
-
-struct Query<'a, F>(KeyRef<'a>, F);
-
-impl<F: Fn(&Resident)> Equivalent<Resident> for Query<'_, F> {
-    #[inline]
-    fn equivalent(&self, resident: &Resident) -> bool {
-        let is_match = self.0 == resident.key.borrowed();
-        if is_match {
-            (self.1)(resident);
+        // Most notices are about keys that are not here, and should not hold up readers.
+        if self.visit(key.borrowed(), |_| Some(())).is_some() {
+            let (shard, hash) = self.locate(key.borrowed());
+            let _dropped_after_the_lock = write(shard).remove(&Hashed { hash, key: key.clone() });
         }
-        is_match
+    }
+
+    #[inline(always)]
+    fn locate(&self, key: KeyRef<'_>) -> (&ShardedLock<Shard>, u64) {
+        let hash = self.hasher.hash_one(key);
+        (&self.shards[(hash >> 32) as usize & self.shard_mask & (self.shards.len() - 1)], hash)
     }
 }
 
-impl<F> Hash for Query<'_, F> {
-    #[inline]
+/// Only a value's own `Drop` can panic under the lock.
+fn write(shard: &ShardedLock<Shard>) -> ShardedLockWriteGuard<'_, Shard> {
+    shard.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A key with the hash that chose its shard, so that a long one is hashed only once.
+#[derive(Debug, PartialEq, Eq)]
+struct Hashed<K> {
+    hash: u64,
+    key: K,
+}
+
+impl<K> Hash for Hashed<K> {
+    #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.hash(state);
+        state.write_u64(self.hash);
     }
 }
 
-impl Hash for Resident {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.key.borrowed().hash(state);
+impl Equivalent<Hashed<Key>> for Hashed<u64> {
+    #[inline(always)]
+    fn equivalent(&self, stored: &Hashed<Key>) -> bool {
+        KeyRef::Number(self.key) == stored.key.borrowed()
     }
 }
 
-impl PartialEq for Resident {
-    fn eq(&self, other: &Self) -> bool {
-        self.key == other.key
+impl Equivalent<Hashed<Key>> for Hashed<&[u8]> {
+    #[inline(always)]
+    fn equivalent(&self, stored: &Hashed<Key>) -> bool {
+        KeyRef::Text(self.key) == stored.key.borrowed()
     }
 }
-
-impl Eq for Resident {}
 
 #[derive(Debug, Clone)]
 struct ByWeight;
 
-impl Weighter<Resident, ()> for ByWeight {
-    fn weight(&self, resident: &Resident, (): &()) -> u64 {
+impl Weighter<Hashed<Key>, Resident> for ByWeight {
+    fn weight(&self, _: &Hashed<Key>, resident: &Resident) -> u64 {
         resident.weight
     }
 }

@@ -9,6 +9,7 @@ use crate::clock::Moment;
 use crate::config::Policy;
 use crate::entry::Entry;
 use crate::key::{Key, Label, LabelKind, Labels};
+use crate::load::Convoys;
 use crate::local::{Keep, Mark, Store};
 use crate::remote::{Route, StampName};
 use crate::stats::Event;
@@ -36,6 +37,7 @@ pub(crate) struct Binding {
     pub(crate) policy: Policy,
     /// Absent if entries stay in the process.
     pub(crate) route: Option<Arc<Route>>,
+    pub(crate) convoys: Convoys,
     /// Whether the in-process tier is used, alone or as a near cache.
     pub(crate) holds_entries: bool,
     has_result_tags: bool,
@@ -65,6 +67,7 @@ impl Binding {
             namespace,
             policy,
             route,
+            convoys: Convoys::default(),
             has_result_tags,
             value_type,
         }

@@ -16,7 +16,7 @@ use parking_lot::RwLock;
 pub(crate) use self::binding::{Binding, Bindings, Blueprint};
 pub use self::builder::CacheManagerBuilder;
 pub(crate) use self::namespace::Namespace;
-pub(crate) use self::scope::Scope;
+pub(crate) use self::scope::{Global, Scope};
 pub(crate) use self::tiers::Tiers;
 use crate::handle::Handle;
 use crate::key::{Label, LabelKind};

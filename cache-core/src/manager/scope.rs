@@ -15,6 +15,27 @@ tokio::task_local! {
     static SCOPE: Scope;
 }
 
+/// The manager of calls that have no other.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Global {
+    Embedded,
+    Installed,
+}
+
+impl Global {
+    #[inline]
+    pub(crate) fn current() -> Self {
+        if INSTALLED.get().is_some() { Self::Installed } else { Self::Embedded }
+    }
+
+    pub(crate) fn manager(self) -> &'static CacheManager {
+        match self {
+            Self::Embedded => &EMBEDDED,
+            Self::Installed => INSTALLED.wait(),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Scope {
     manager: Option<CacheManager>,
@@ -33,22 +54,16 @@ impl Scope {
             let scoped = || scope?.manager.as_ref();
             let act = act.take().expect("only one of the two calls runs");
             act(
-                explicit.or_else(scoped).unwrap_or_else(|| Self::global()),
+                explicit.or_else(scoped).unwrap_or_else(|| Global::current().manager()),
                 !scope.is_some_and(|s| s.skips_reads),
             )
         };
         SCOPE.try_with(|scope| act_in(Some(scope))).unwrap_or_else(|_| act_in(None))
     }
 
-    /// The manager of a call, if its task has no scope to say otherwise.
     #[inline]
-    pub(crate) fn unscoped(explicit: Option<&CacheManager>) -> Option<&CacheManager> {
-        SCOPE.try_with(|_| ()).is_err().then(|| explicit.unwrap_or_else(|| Self::global()))
-    }
-
-    #[inline]
-    fn global() -> &'static CacheManager {
-        INSTALLED.get().unwrap_or_else(|| &EMBEDDED)
+    pub(crate) fn is_absent() -> bool {
+        SCOPE.try_with(|_| ()).is_err()
     }
 
     #[inline]

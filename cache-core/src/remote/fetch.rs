@@ -34,7 +34,7 @@ pub(crate) enum Fetched {
 
 /// The stamps that came with some records, and when they were asked for.
 #[derive(Debug)]
-pub(super) struct Evidence {
+pub(crate) struct Evidence {
     stamps: Stamps,
     sent: Moment,
 }
@@ -48,7 +48,7 @@ impl Route {
         Ok(replies.into_iter().zip(wanted).map(judge).collect())
     }
 
-    pub(super) fn reads<'a>(&self, keys: impl ExactSizeIterator<Item = &'a Key>) -> Vec<Op> {
+    pub(crate) fn reads<'a>(&self, keys: impl ExactSizeIterator<Item = &'a Key>) -> Vec<Op> {
         // With room for the cache's stamp.
         let mut ops = Vec::with_capacity(keys.len() + 1);
         let mut buffer = BytesMut::with_capacity(64 * keys.len());
@@ -59,7 +59,7 @@ impl Route {
     }
 
     /// One round trip, or two if a record has tags that are not among `labels`.
-    pub(super) async fn request(
+    pub(crate) async fn request(
         &self,
         mut ops: Vec<Op>,
         labels: Vec<Label>,
@@ -73,8 +73,10 @@ impl Route {
         let mut undeclared = Vec::new();
         for reply in &replies {
             let recorded = match reply {
-                Reply::Record(record) => Envelope::parse(&record.bytes).map(|parsed| parsed.stamps),
-                Reply::Missing | Reply::Corrupt => None,
+                Reply::Record(record) if Envelope::is_labelled(&record.bytes) => {
+                    Envelope::parse(&record.bytes).map(|parsed| parsed.stamps)
+                }
+                Reply::Record(_) | Reply::Missing | Reply::Corrupt => continue,
                 _ => return Err(mismatch()),
             };
             let names = recorded.iter().flatten().map(|(name, _)| name);
@@ -89,7 +91,7 @@ impl Route {
         Ok((replies, Evidence { stamps, sent }))
     }
 
-    pub(super) fn judge(
+    pub(crate) fn judge(
         &self,
         reply: &Reply,
         evidence: &Evidence,

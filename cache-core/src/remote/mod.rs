@@ -1,7 +1,7 @@
 //! The shared tier: the protocol that this process speaks to its [`CacheWriter`].
 
 mod backlog;
-mod convoy;
+
 mod deposit;
 mod fetch;
 mod keyspace;
@@ -15,9 +15,9 @@ use std::sync::atomic::AtomicBool;
 
 use self::backlog::Backlog;
 pub(crate) use self::backlog::Deletion;
-use self::convoy::Convoys;
+
 pub(crate) use self::deposit::{Deposit, Write};
-pub(crate) use self::fetch::{Fetched, Wanted};
+pub(crate) use self::fetch::{Evidence, Fetched, Wanted};
 pub(crate) use self::keyspace::{CacheKeys, Keyspace, Subject};
 pub(crate) use self::leases::Leases;
 use self::leases::Renewals;
@@ -50,7 +50,7 @@ pub(crate) struct Route {
     wire: Wire,
     shape: Shape,
     codec: Codec,
-    convoys: Convoys,
+
     pub(crate) misses: MissStreak,
 }
 
@@ -93,15 +93,7 @@ impl Route {
         codec: Codec,
     ) -> Self {
         let (keys, shape) = (remote.keys.cache(name), wire.shape(version, codec));
-        Self {
-            remote,
-            keys,
-            wire,
-            shape,
-            codec,
-            convoys: Convoys::default(),
-            misses: MissStreak::default(),
-        }
+        Self { remote, keys, wire, shape, codec, misses: MissStreak::default() }
     }
 
     pub(crate) fn slot(&self, key: &Key) -> Slot {

@@ -12,6 +12,8 @@ use crate::key::{Label, LabelKind};
 use crate::remote::StampName;
 
 pub(super) const FORMAT: u8 = 1;
+/// After the format, the id and five durations.
+const STAMP_COUNT_AT: usize = 1 + 8 + 5 * 5;
 
 /// A value with all that is needed to judge whether it is still valid.
 #[derive(Debug, Clone, PartialEq)]
@@ -42,6 +44,11 @@ impl<'a> Envelope<'a> {
     /// As many of a record's first bytes as tell it from others, whether or not it parses.
     pub(crate) fn version(record: &[u8]) -> Bytes {
         Bytes::copy_from_slice(&record[..record.len().min(9)])
+    }
+
+    /// Whether a record quotes other stamps than its cache's, which is quicker to see than to parse.
+    pub(crate) fn is_labelled(record: &[u8]) -> bool {
+        record.get(STAMP_COUNT_AT..STAMP_COUNT_AT + 2) != Some(&1u16.to_be_bytes())
     }
 
     pub(crate) fn to_bytes(&self) -> Bytes {
@@ -175,6 +182,14 @@ mod tests {
             \0\x02\0\0\0\0\0\0\0\x06\0\0\0\0\0\0\0\0\x07\x02\0\x01t\x01v";
         assert_eq!(sample("t", b"v".into()).to_bytes(), stored[..]);
         assert_eq!(Envelope::version(stored), version_of(9));
+    }
+
+    #[test]
+    fn labels_show_without_parsing() {
+        let mut envelope = sample("t", b"v".into());
+        assert!(Envelope::is_labelled(&envelope.to_bytes()));
+        envelope.stamps.truncate(1);
+        assert!(!Envelope::is_labelled(&envelope.to_bytes()));
     }
 
     #[test]

@@ -22,18 +22,18 @@ impl Expansion<'_> {
         let labels = if has_labels { self.labels(Name::Tags) } else { quote!(__cache::NO_LABELS) };
         let begin = self.conditional(
             &quote! {
-                match #call.begin(#site, #manager, &#key, &#labels) {
+                match __cache::Call::begin(#call, #site, #manager, &#key, &#labels) {
                     __cache::Break(#hit) => return #hit,
                     __cache::Continue(#miss) => #miss,
                 }
             },
             &quote!(__cache::Miss::UNCACHED),
         );
-        let (judged, judge) = self.judge(&call);
+        let (judged, judge) = self.judge(&quote!(#call()));
         let run = if self.options.is_background() {
             let Captured { copies, code } = self.detach_body();
             quote! {
-                #call.run_detachable(#miss, move || {
+                #call().run_detachable(#miss, move || {
                     #judged
                     #copies
                     (move || async move #code, #judge)
@@ -44,13 +44,14 @@ impl Expansion<'_> {
             let body = self.typed(&self.function.body);
             quote! {
                 #judged
-                #call.run(#miss, move || async move { #body }, #judge).await
+                __cache::Call::run(#call, #miss, move || async move { #body }, #judge).await
             }
         };
         let types = self.call();
         quote! {
             #warnings
-            let #call = #types;
+            let #call = || #types;
+
             let #miss = #begin;
             #run
         }

@@ -44,7 +44,7 @@ impl Expansion<'_> {
     }
 
     /// A closure that judges a value, and what must come before the body for it.
-    pub(super) fn judge(self, call: &Ident) -> (TokenStream, TokenStream) {
+    pub(super) fn judge(self, call: &impl ToTokens) -> (TokenStream, TokenStream) {
         let Some((result, verdict)) = self.verdict() else {
             return (quote!(), quote!(__cache::no_verdict));
         };
