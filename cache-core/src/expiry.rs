@@ -101,7 +101,7 @@ impl Life {
     /// without pause.
     pub(crate) fn refreshes_from(&self, beta: f64) -> Moment {
         let earliest = self.limit() - self.terms.load_time.times(beta * LARGEST_DRAW);
-        earliest.max(self.born + self.terms.max_age.times(0.5))
+        earliest.max(self.born + Nanos(self.terms.max_age.0 / 2))
     }
 
     /// XFetch (Vattani, Chierichetti and Lowenstein, 2015): `now − Δ·β·ln(u) ≥ expiry`.

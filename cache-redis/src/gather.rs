@@ -24,13 +24,28 @@ pub(crate) struct Job {
     pub(crate) replies: oneshot::Sender<Result<Vec<Reply>, WriterError>>,
 }
 
-/// What Redis said to some jobs.
-pub(crate) struct Answers {
-    /// One for each request.
-    replies: Vec<Result<Reply, Refusal>>,
-    /// Where each op of each job has its reply.
-    places: Vec<usize>,
+/// Which op of which job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Place {
+    job: usize,
+    op: usize,
 }
+
+/// An op that is not sent, because it takes the reply to an equal one.
+struct Echo {
+    place: Place,
+    source: Place,
+}
+
+/// What Redis said to some jobs.
+struct Answers {
+    /// For each job. An op that was refused has [`Reply::Missing`].
+    replies: Vec<Vec<Reply>>,
+    refusals: HashMap<Place, Refusal>,
+}
+
+/// One for each job.
+pub(crate) type Outcomes = Vec<Result<Vec<Reply>, WriterError>>;
 
 impl Job {
     /// The time that sheer size may cost a healthy server: 10 MB or 10,000 ops a second.
@@ -50,8 +65,8 @@ pub(crate) async fn exchange(
     connection: &mut Connection,
     sharding: Sharding,
     jobs: &[Job],
-) -> RedisResult<Answers> {
-    let (mut requests, places) = distinct_requests(link, jobs);
+) -> RedisResult<Outcomes> {
+    let (mut requests, echoes) = distinct_requests(link, jobs);
     requests.sort_by_key(|request| Team::of(request.op));
     let are_mates = |a: &Request<'_>, b: &Request<'_>| {
         Team::of(a.op).is_some_and(|team| Team::of(b.op) == Some(team))
@@ -60,7 +75,47 @@ pub(crate) async fn exchange(
     for team in requests.chunk_by(are_mates) {
         commands.extend(team.chunks(sharding.keys_per_script()));
     }
+    let answered = send(link, connection, &commands).await?;
 
+    let now = link.clock.millis_at(Instant::now());
+    let mut answers = Answers::new(jobs);
+    for (requests, answer) in commands.into_iter().zip(answered) {
+        protocol::take_answer(requests, answer, now, |place, reply| answers.set(place, reply));
+    }
+    echoes.into_iter().for_each(|Echo { place, source }| answers.set(place, answers.get(source)));
+    Ok(answers.into_outcomes(link))
+}
+
+fn distinct_requests<'a>(link: &Link, jobs: &'a [Job]) -> (Vec<Request<'a>>, Vec<Echo>) {
+    let mut requests = Vec::with_capacity(jobs.iter().map(|job| job.ops.len()).sum());
+    let (mut shared, mut echoes) = (HashMap::default(), Vec::new());
+    for (job, Job { ops, queued, .. }) in jobs.iter().enumerate() {
+        let queued = link.clock.millis_at(*queued);
+        for (index, op) in ops.iter().enumerate() {
+            let place = Place { job, op: index };
+            let is_worth_it =
+                jobs.len() > 1 && (ops.len() <= SHORT_JOB_OPS || !matches!(op, Op::Read(_)));
+            let source = if is_worth_it && is_shared(op) {
+                *shared.entry(op).or_insert(place)
+            } else {
+                place
+            };
+            if source == place {
+                requests.push(Request { op, queued, place });
+            } else {
+                echoes.push(Echo { place, source });
+            }
+        }
+    }
+    (requests, echoes)
+}
+
+/// One answer for each command.
+async fn send(
+    link: &Link,
+    connection: &mut Connection,
+    commands: &[&[Request<'_>]],
+) -> RedisResult<Vec<Value>> {
     let pipeline = |commands: &[&[Request<'_>]], naming| {
         let mut pipeline = Pipeline::with_capacity(commands.len());
         for requests in commands {
@@ -68,7 +123,9 @@ pub(crate) async fn exchange(
         }
         pipeline
     };
-    let mut answers = connection.send(&pipeline(&commands, Naming::ByHash)).await?;
+    let mut answers = connection.send(&pipeline(commands, Naming::ByHash)).await?;
+    // An answer that is lacking then counts as an unexpected one.
+    answers.resize(commands.len(), Value::Okay);
     let unloaded: Vec<_> =
         (0..answers.len()).filter(|&index| lacks_script(&answers[index])).collect();
     if !unloaded.is_empty() {
@@ -76,35 +133,7 @@ pub(crate) async fn exchange(
         let again = connection.send(&pipeline(&again, Naming::BySource)).await?;
         unloaded.into_iter().zip(again).for_each(|(index, answer)| answers[index] = answer);
     }
-
-    let now = link.clock.millis_at(Instant::now());
-    let mut replies = vec![Err(Refusal::Unexpected); requests.len()];
-    for (requests, answer) in commands.into_iter().zip(answers) {
-        protocol::take_answer(requests, answer, now, &mut replies);
-    }
-    Ok(Answers { replies, places })
-}
-
-/// The requests for `jobs`, and the place of each op's request.
-fn distinct_requests<'a>(link: &Link, jobs: &'a [Job]) -> (Vec<Request<'a>>, Vec<usize>) {
-    let total = jobs.iter().map(|job| job.ops.len()).sum();
-    let (mut requests, mut places) = (Vec::with_capacity(total), Vec::with_capacity(total));
-    let mut shared = HashMap::default();
-    for job in jobs {
-        let queued = link.clock.millis_at(job.queued);
-        for op in &job.ops {
-            let next = requests.len();
-            let is_worth_it =
-                jobs.len() > 1 && (job.ops.len() <= SHORT_JOB_OPS || !matches!(op, Op::Read(_)));
-            let place =
-                if is_worth_it && is_shared(op) { *shared.entry(op).or_insert(next) } else { next };
-            if place == next {
-                requests.push(Request { op, queued, place });
-            }
-            places.push(place);
-        }
-    }
-    (requests, places)
+    Ok(answers)
 }
 
 fn lacks_script(answer: &Value) -> bool {
@@ -112,25 +141,31 @@ fn lacks_script(answer: &Value) -> bool {
 }
 
 impl Answers {
-    pub(crate) fn deliver(mut self, link: &Link, jobs: Vec<Job>) {
-        let mut users = vec![0u32; self.replies.len()];
-        self.places.iter().for_each(|&place| users[place] += 1);
-        let mut rest = &self.places[..];
-        for job in jobs {
-            let places = rest.split_off(..job.ops.len()).expect("each op has a place");
-            let mut replies = Vec::with_capacity(places.len());
-            let taken = places.iter().try_for_each(|&place| {
-                users[place] -= 1;
-                let reply = &mut self.replies[place];
-                let reply = if users[place] > 0 {
-                    reply.clone()
-                } else {
-                    std::mem::replace(reply, Ok(Reply::Missing))
-                };
-                reply.map(|reply| replies.push(reply))
-            });
-            let _ =
-                job.replies.send(taken.map(|()| replies).map_err(|refusal| link.refused(refusal)));
+    fn new(jobs: &[Job]) -> Self {
+        let blanks = |job: &Job| job.ops.iter().map(|_| Reply::Missing).collect();
+        Self { replies: jobs.iter().map(blanks).collect(), refusals: HashMap::default() }
+    }
+
+    #[inline]
+    fn set(&mut self, place: Place, reply: Result<Reply, Refusal>) {
+        match reply {
+            Ok(reply) => self.replies[place.job][place.op] = reply,
+            Err(refusal) => _ = self.refusals.insert(place, refusal),
         }
+    }
+
+    fn get(&self, place: Place) -> Result<Reply, Refusal> {
+        let refusal = self.refusals.get(&place).cloned();
+        refusal.map_or_else(|| Ok(self.replies[place.job][place.op].clone()), Err)
+    }
+
+    fn into_outcomes(self, link: &Link) -> Outcomes {
+        let mut outcomes: Outcomes = self.replies.into_iter().map(Ok).collect();
+        for (place, refusal) in self.refusals {
+            if outcomes[place.job].is_ok() {
+                outcomes[place.job] = Err(link.refused(refusal));
+            }
+        }
+        outcomes
     }
 }

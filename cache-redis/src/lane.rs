@@ -1,4 +1,4 @@
-//! One runtime's connection, and the task that drives it.
+//! A connection of one runtime, and the task that drives it.
 //!
 //! A connection dies with its runtime and stalls when that is blocked, so each runtime has its own.
 
@@ -14,9 +14,10 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
+use crate::burst;
 use crate::connection::Connection;
 use crate::faults::Outage;
-use crate::gather::{self, Answers, Job};
+use crate::gather::{self, Job, Outcomes};
 use crate::link::Link;
 use crate::sharding::Sharding;
 
@@ -25,6 +26,8 @@ const EAGER_PIPELINES: usize = 2;
 /// This many ops are worth a pipeline at once, which keeps both sides of the connection busy.
 const WORTHWHILE_OPS: usize = 40;
 const MOST_JOBS: usize = 256;
+/// Fewer callers than this are woken at once.
+const BURST_JOBS: usize = 4;
 /// A connection that is silent through this many probes of a healthy server is given up.
 const MOST_PROBES: u32 = 16;
 
@@ -122,16 +125,21 @@ impl Watchdog {
 impl Lane {
     /// Answers the jobs, and gives `allowance` back.
     async fn serve(&self, jobs: Vec<Job>, allowance: Duration) -> Duration {
-        match self.exchange(&jobs).await {
-            Ok(answers) => answers.deliver(&self.link, jobs),
-            Err(outage) => {
-                jobs.into_iter().for_each(|job| _ = job.replies.send(Err(outage.clone().into())));
-            }
+        let outcomes = self.exchange(&jobs).await;
+        let outcomes = outcomes.unwrap_or_else(|outage| vec![Err(outage.into()); jobs.len()]);
+        let is_burst = jobs.len() >= BURST_JOBS;
+        let deliver = move || {
+            jobs.into_iter().zip(outcomes).for_each(|(job, outcome)| _ = job.replies.send(outcome));
+        };
+        if is_burst {
+            burst::between_polls(deliver)
+        } else {
+            deliver()
         }
         allowance
     }
 
-    async fn exchange(&self, jobs: &[Job]) -> Result<Answers, Outage> {
+    async fn exchange(&self, jobs: &[Job]) -> Result<Outcomes, Outage> {
         let attempts = async {
             let mut generation = self.link.generation.subscribe();
             let mut broken = None;

@@ -22,6 +22,7 @@
 //! | `sentinel` | `Server::sentinel` |
 //! | `tls` | `rediss://` URLs and `Server::tls`, through rustls |
 
+mod burst;
 mod clock;
 mod connection;
 mod faults;

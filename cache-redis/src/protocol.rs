@@ -8,6 +8,7 @@ use cache_core::writer::{Claim, Notice, Op, Owner, Record, Reply, Stamp, Term, T
 use redis::{Cmd, RedisWrite, ToRedisArgs, Value};
 
 use crate::faults::Refusal;
+use crate::gather::Place;
 use crate::scripts::{self, Naming};
 
 /// The length of a record's `<deadline>:<time written>:`.
@@ -47,7 +48,7 @@ pub(crate) struct Request<'a> {
     /// The server time from which its durations count.
     pub(crate) queued: u64,
     /// Where its reply belongs.
-    pub(crate) place: usize,
+    pub(crate) place: Place,
 }
 
 /// Ops of one team can share a run of their script, which costs Redis about a third less.
@@ -122,24 +123,21 @@ pub(crate) fn payload_bytes(op: &Op) -> usize {
     }
 }
 
-/// Puts the replies to one command in their places. Its answer came at the server time `now`.
+/// Passes on the reply to each request of one command. Its answer came at the server time `now`.
 pub(crate) fn take_answer(
     requests: &[Request<'_>],
     answer: Value,
     now: u64,
-    replies: &mut [Result<Reply, Refusal>],
+    mut pass_on: impl FnMut(Place, Result<Reply, Refusal>),
 ) {
     let mut take =
-        |request: &Request<'_>, answer| replies[request.place] = reply(request.op, answer, now);
+        |request: &Request<'_>, answer| pass_on(request.place, reply(request.op, answer, now));
     match (requests, answer) {
         (_, Value::Array(each)) if each.len() == requests.len() => {
             requests.iter().zip(each).for_each(|(request, answer)| take(request, answer));
         }
         ([only], answer) => take(only, answer),
-        (_, error @ Value::ServerError(_)) => {
-            requests.iter().for_each(|request| take(request, error.clone()))
-        }
-        _ => requests.iter().for_each(|request| replies[request.place] = Err(Refusal::Unexpected)),
+        (_, error) => requests.iter().for_each(|request| take(request, error.clone())),
     }
 }
 
@@ -186,12 +184,18 @@ fn claim(owner: Owner, answer: &Value) -> Option<Claim> {
 }
 
 fn record(field: Vec<u8>, now: u64) -> Option<Record> {
-    let (header, [_, ..]) = field.split_at_checked(HEADER)? else { return None };
-    let time = |text: &[u8]| number(text.strip_suffix(b":")?);
-    let (deadline, written) = (time(&header[..HEADER / 2])?, time(&header[HEADER / 2..])?);
+    let (deadline, rest) = field.split_first_chunk()?;
+    let (written, [_, ..]) = rest.split_first_chunk()? else { return None };
+    let (deadline, written) = (time(deadline)?, time(written)?);
     let mut bytes = Bytes::from(field);
     bytes::Buf::advance(&mut bytes, HEADER);
     Some(Record { bytes, age: span(written, now), remaining: span(now, deadline) })
+}
+
+#[inline]
+fn time(text: &[u8; HEADER / 2]) -> Option<u64> {
+    let [digits @ .., b':'] = text else { return None };
+    number(digits)
 }
 
 fn token(text: &[u8]) -> Option<Token> {
@@ -213,8 +217,12 @@ fn stamp(text: &[u8], now: u64) -> Option<Stamp> {
     Some(Stamp { id: nonce.wrapping_add(serial).max(1), term })
 }
 
+/// Without a branch for each digit, so that a fixed number of them is unrolled.
+#[inline(always)]
 fn number(digits: &[u8]) -> Option<u64> {
-    let is_number = (1..20).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit);
+    let is_number = digits
+        .iter()
+        .fold((1..20).contains(&digits.len()), |is, digit| is & digit.is_ascii_digit());
     is_number.then(|| digits.iter().fold(0, |number, digit| number * 10 + u64::from(digit - b'0')))
 }
 

@@ -1,4 +1,6 @@
 use std::fmt;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -16,16 +18,32 @@ use crate::gather::Job;
 use crate::link::Link;
 use crate::{OpenError, Server, lane, notices};
 
+/// One task parses all the answers on a connection, so large jobs are spread over this many.
+const LANES: usize = 2;
+/// Smaller jobs stay on the first, where they share pipelines and scripts.
+const BULK_OPS: usize = 32;
+
+thread_local! {
+    /// A thread keeps to one, so that their tasks tend to stay on one core.
+    static BULK_LANE: usize = {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        THREADS.fetch_add(1, Relaxed) % LANES
+    };
+}
+
 /// Keeps a manager's entries and their locks in Redis.
 ///
 /// It connects in the background, so an application can start while Redis is down. It holds one
-/// multiplexed connection for each Tokio runtime that uses it, one for notices and one for health
-/// checks. When Redis stops answering, a circuit breaker lets calls go on without it.
+/// or two multiplexed connections for each Tokio runtime that uses it, one for notices and one for
+/// health checks. When Redis stops answering, a circuit breaker lets calls go on without it.
 pub struct RedisCacheWriter {
     options: Options,
     started: OnceLock<Started>,
-    lanes: RwLock<Vec<(runtime::Id, mpsc::UnboundedSender<Job>)>>,
+    lanes: RwLock<Vec<(LaneId, mpsc::UnboundedSender<Job>)>>,
 }
+
+/// A runtime, and which of its [`LANES`].
+type LaneId = (runtime::Id, usize);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Options {
@@ -89,9 +107,10 @@ impl RedisCacheWriter {
         let link = &self.started.get().ok_or_else(not_started)?.link;
         link.admit()?;
         let runtime = Handle::try_current().unwrap_or_else(|_| background().clone());
-        let is_here = |(id, queue): &&(runtime::Id, mpsc::UnboundedSender<_>)| {
-            *id == runtime.id() && !queue.is_closed()
-        };
+        let is_bulk = job.ops.len() >= BULK_OPS && runtime.metrics().num_workers() > 1;
+        let id = (runtime.id(), if is_bulk { BULK_LANE.with(|lane| *lane) } else { 0 });
+        let is_here =
+            |(listed, queue): &&(_, mpsc::UnboundedSender<_>)| *listed == id && !queue.is_closed();
         // A job that cannot be queued is dropped, which its caller sees.
         if let Some((_, queue)) = self.lanes.read().iter().find(is_here) {
             let _ = queue.send(job);
@@ -103,7 +122,7 @@ impl RedisCacheWriter {
             lanes.iter().find(is_here).map(|(_, queue)| queue.clone()).unwrap_or_else(|| {
                 let (queue, jobs) = mpsc::unbounded_channel();
                 runtime.spawn(lane::drive(link.clone(), jobs));
-                lanes.push((runtime.id(), queue.clone()));
+                lanes.push((id, queue.clone()));
                 queue
             });
         let _ = queue.send(job);

@@ -150,7 +150,7 @@ impl Load {
         let item = &mut self.items[index];
         match item.current.take().filter(|entry| now < entry.life.fresh_until()) {
             Some(copy) if claim == Claim::Present && self.binding.holds_entries => {
-                item.chore = Some((copy.id, Chore::Revalidate));
+                item.chore = Some((copy.id, Chore::Reread));
                 self.start_over(index);
             }
             Some(entry) => self.finish(index, entry.value, Source::Remote),

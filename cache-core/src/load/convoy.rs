@@ -23,6 +23,10 @@ use crate::writer::{Reply, WriterError};
 
 /// Tokio polls about this many ready tasks before one that has yielded.
 const USUAL_KEYS: usize = 64;
+/// If this many joined during one yield, it is worth another.
+const BRISK_PASSENGERS: usize = 16;
+/// Beyond this, the store would idle for longer than a larger request saves.
+const MOST_PASSENGERS: usize = 200;
 
 #[derive(Debug, Default)]
 pub(crate) struct Convoys {
@@ -148,6 +152,19 @@ impl Convoy {
         })
     }
 
+    /// Lets the tasks that are ready run first, and join, for as long as many of them do.
+    async fn wait_for_passengers(&self) {
+        let mut expected = 0;
+        while expected <= self.passengers() && expected < MOST_PASSENGERS {
+            expected = self.passengers() + BRISK_PASSENGERS;
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn passengers(&self) -> usize {
+        self.wakers.lock().len()
+    }
+
     fn poll_arrival(
         &self,
         cx: &Context<'_>,
@@ -183,8 +200,7 @@ impl Driver {
     async fn drive(self) {
         let Convoy { binding, boarding, arrived, .. } = &*self.0;
         let (route, _under_way) = (binding.route(), binding.convoys.count_under_way());
-        // The tasks that are ready run first, and join.
-        tokio::task::yield_now().await;
+        self.0.wait_for_passengers().await;
         let Boarding { keys, labels, .. } = boarding.lock().take().unwrap_or_default();
         let reads = route.reads(keys.iter().map(|(key, _)| key));
         let arrival = route.request(reads, labels).await.map(|(replies, evidence)| {

@@ -1,6 +1,6 @@
 //! Hits: the synchronous fast path, and the upkeep that a hit is sometimes elected for.
 
-use super::{Load, Permit, State, Want};
+use super::{Detach, Item, Load, Permit, State, Want};
 use crate::Refresh;
 use crate::clock::{Moment, Nanos, RoughNow};
 use crate::entry::Entry;
@@ -19,8 +19,10 @@ const REFRESH_PAUSE: Nanos = Nanos::from_millis(10);
 pub(crate) enum Chore {
     /// Load the entry again before it expires.
     Refresh,
-    /// Read a near copy again before it lapses.
+    /// Have a near copy read again before it lapses.
     Revalidate,
+    /// Read it again, and wait for that.
+    Reread,
     /// Restart its idle time.
     Slide,
 }
@@ -132,12 +134,16 @@ impl Load {
                 self.slide(index, &entry);
                 None
             }
+            Some(Chore::Revalidate) => {
+                self.revalidate(index, &entry);
+                None
+            }
             // It takes no seat, or the hits that read the store would queue behind its body.
             Some(Chore::Refresh) if binding.route.is_some() => Some((None, State::Claiming)),
             Some(Chore::Refresh) => {
                 take_seat().map(|s| (Some(s), State::Loading(Permit::Unfenced)))
             }
-            Some(Chore::Revalidate) => take_seat().map(|seat| (Some(seat), State::Reading)),
+            Some(Chore::Reread) => take_seat().map(|seat| (Some(seat), State::Reading)),
             None => None,
         };
         let Some((seat, state)) = next else { return self.finish(index, entry.value, source) };
@@ -149,6 +155,15 @@ impl Load {
         let item = &mut self.items[index];
         item.replacing = Some((version_of(entry.id), entry.labels().to_vec()));
         (item.seat, item.state, item.current) = (seat, state, Some(Box::new(entry)));
+    }
+
+    fn revalidate(&self, index: usize, copy: &Entry) {
+        let Item { key, labels, .. } = &self.items[index];
+        let mut load = Self::new(self.binding.clone(), Want::Peek);
+        load.add(key.clone(), labels.clone(), Some((copy.id, Chore::Reread)));
+        // It is no call, so it is neither a hit nor a miss.
+        load.items[0].is_counted = true;
+        background().spawn(async move { load.advance(Detach::Never).await });
     }
 
     fn slide(&self, index: usize, entry: &Entry) {

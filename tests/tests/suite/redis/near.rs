@@ -130,7 +130,7 @@ async fn without_notices_near_ttl_bounds_staleness_and_notices_come_back() {
 }
 
 #[tokio::test]
-async fn one_caller_revalidates_a_hot_copy_and_the_others_do_not_wait() {
+async fn a_hot_copy_is_read_again_once_and_no_caller_waits_for_that() {
     let (redis, db) = (Redis::start(), Db::default());
     let proxy = Proxy::to(redis.port);
     let node = manager(writer(&proxy.url()), patient().near(true).near_ttl(millis(8000))).await;
@@ -139,13 +139,15 @@ async fn one_caller_revalidates_a_hot_copy_and_the_others_do_not_wait() {
     sleep(millis(6010)).await;
     proxy.set(Flow::RepliesHeld);
     redis.take_command_counts();
-    let elected = node.start(product(db.clone(), 1)).await;
     for _ in 0..100 {
         assert_eq!(bounded(node.scope(product(db.clone(), 1))).await, Ok(Some(1)));
     }
     proxy.set(Flow::Open);
-    elected.await.unwrap().unwrap();
     sleep(millis(8100).saturating_sub(kept.elapsed())).await;
     node.scope(product(db, 1)).await.unwrap();
     assert_eq!(redis.take_command_counts()["hget"], 1);
+    assert_eq!(
+        (node.stats().local_hits, node.stats().remote_hits, node.stats().misses),
+        (101, 0, 1)
+    );
 }
