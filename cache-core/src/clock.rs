@@ -95,19 +95,19 @@ impl AtomicMoment {
     }
 }
 
-/// A deadline on the kernel's coarse clock, which is cheaper to read.
-///
-/// It passes early by more than that clock can lag, so a hit that is ahead of it may skip the exact
-/// one.
+/// A deadline on the kernel's coarse clock, which is cheaper to read. A hit that is ahead of it may
+/// skip the exact one.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct RoughDeadline(coarsetime::Instant);
 
 impl RoughDeadline {
+    /// More than the coarse clock can lag.
     const MARGIN: Nanos = Nanos::from_millis(50);
 
-    pub(crate) fn before(deadline: Moment) -> Self {
+    /// Passes at about `wish`, and for certain before `limit`.
+    pub(crate) fn new(wish: Moment, limit: Moment) -> Self {
         let RoughNow(now) = RoughNow::read();
-        let left = Duration::from((deadline - Self::MARGIN).since(Moment::now())).min(LONGEST);
+        let left = Duration::from(wish.min(limit - Self::MARGIN).since(Moment::now())).min(LONGEST);
         // The coarse clock cannot be paused.
         Self(if cfg!(feature = "test-util") { now } else { now + left.into() })
     }
@@ -135,9 +135,10 @@ mod tests {
 
     #[test]
     fn a_rough_deadline_has_passed_when_the_exact_one_has() {
-        assert!(RoughDeadline::before(Moment::NEVER).is_after(RoughNow::read()));
+        assert!(RoughDeadline::new(Moment::NEVER, Moment::NEVER).is_after(RoughNow::read()));
+        assert!(!RoughDeadline::new(Moment::now(), Moment::NEVER).is_after(RoughNow::read()));
         let exact = Moment::now() + Nanos::from_millis(80);
-        let rough = RoughDeadline::before(exact);
+        let rough = RoughDeadline::new(Moment::NEVER, exact);
         std::thread::sleep(exact.since(Moment::now()).into());
         assert!(!rough.is_after(RoughNow::read()));
     }

@@ -132,9 +132,9 @@ impl Lane {
             jobs.into_iter().zip(outcomes).for_each(|(job, outcome)| _ = job.replies.send(outcome));
         };
         if is_burst {
-            burst::between_polls(deliver)
+            burst::between_polls(deliver);
         } else {
-            deliver()
+            deliver();
         }
         allowance
     }

@@ -7,6 +7,7 @@ mod deployment;
 mod manual;
 mod proxy;
 mod server;
+mod shards;
 
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ pub use self::db::{Db, DbError, Hold};
 pub use self::deployment::{Cluster, Sentinels, Tls};
 pub use self::proxy::{Flow, Proxy};
 pub use self::server::{Redis, signal};
+pub use self::shards::{Layout, Shards};
 
 /// How long anything may take before it counts as hung. It is never a measure of speed.
 pub const HUNG: Duration = Duration::from_secs(60);

@@ -1,6 +1,6 @@
 //! Installing a manager affects a whole process, so these tests have their own.
 
-use cache_core::{CacheManager, Error, cacheable};
+use cache_core::{CacheManager, CacheValue, Error, cacheable};
 use cache_redis::RedisCacheWriter;
 use cache_tests::{Db, HUNG, Redis};
 
@@ -9,11 +9,17 @@ async fn product(db: &Db, id: u64) -> Option<u64> {
     db.read(id).await.unwrap()
 }
 
+#[cacheable(name = "generic", key = (), skip(small))]
+async fn widened<T: CacheValue + From<u8>>(small: u8) -> Option<T> {
+    Some(small.into())
+}
+
 /// Each call has a runtime of its own, which is gone before the next begins.
 #[tokio::main(flavor = "current_thread")]
 async fn like_one_tokio_test(db: &Db, id: u64) {
     for _ in 0..2 {
         assert_eq!(product(db, id).await, Some(1));
+        assert_eq!((widened::<u16>(1).await, widened::<u32>(2).await), (Some(1), Some(2)));
     }
 }
 

@@ -121,7 +121,7 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
         };
         let is_cached = condition && self.may_read;
         let hit = &mut |value: &Value| {
-            self.found.push((element.clone().into(), (self.access.copy)(value)))
+            self.found.push((element.clone().into(), (self.access.copy)(value)));
         };
         let lookup =
             is_cached.then(|| self.binding.lookup(key, labels.as_slice(), Want::ValueOrNone, hit));

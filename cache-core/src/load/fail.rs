@@ -14,8 +14,7 @@ const RETRY_PAUSE: Nanos = Nanos::from_millis(1000);
 impl Load {
     /// Ends a failed run of the body. Returns whether older values might answer instead.
     pub(crate) fn fail(&mut self) -> bool {
-        let began = self.end_body();
-        let now = Moment::now();
+        let (began, now) = self.end_body();
         let mut has_standbys = true;
         for index in self.loading().collect::<Indices>() {
             self.binding.count(Event::FailedLoad);

@@ -47,10 +47,12 @@ impl Load {
         held
     }
 
-    pub(super) fn end_body(&mut self) -> Mark {
+    /// Returns when the body began and when it ended.
+    pub(super) fn end_body(&mut self) -> (Mark, Moment) {
         let Body { began, .. } = self.body.take().expect("a body ends after it began");
-        self.binding.namespace.note_load(Moment::now().since(began.at).into());
-        began
+        let ended = Moment::now();
+        self.binding.namespace.note_load(ended.since(began.at).into());
+        (began, ended)
     }
 
     /// Takes an outcome for each key that [`Load::loading`] lists, in that order.
@@ -58,10 +60,10 @@ impl Load {
         &mut self,
         outcomes: impl IntoIterator<Item = Outcome>,
     ) -> Option<Boxed<'_, ()>> {
-        let began = self.end_body();
+        let (began, ended) = self.end_body();
         let mut errand = Errand::default();
         for (index, outcome) in self.loading().collect::<Indices>().into_iter().zip(outcomes) {
-            self.sort(index, outcome, began, &mut errand);
+            self.sort(index, outcome, (began, ended), &mut errand);
         }
         if errand.deposits.is_empty() && errand.releases.is_empty() {
             self.conclude(&errand.barren);
@@ -71,10 +73,15 @@ impl Load {
     }
 
     /// Answers the key, and either shares its value now or adds it to the errand.
-    fn sort(&mut self, index: usize, outcome: Outcome, began: Mark, errand: &mut Errand) {
-        let now = Moment::now();
+    fn sort(
+        &mut self,
+        index: usize,
+        outcome: Outcome,
+        (began, now): (Mark, Moment),
+        errand: &mut Errand,
+    ) {
         let item = &mut self.items[index];
-        let entry = outcome.entry(&item.labels, now.since(began.at), &self.binding.policy);
+        let entry = outcome.entry(&item.labels, began.at..now, &self.binding.policy);
         let State::Loading(permit) = std::mem::replace(&mut item.state, State::Done(outcome.value))
         else {
             unreachable!("only loading keys have outcomes");

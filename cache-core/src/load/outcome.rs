@@ -1,6 +1,7 @@
+use std::ops::Range;
 use std::time::Duration;
 
-use crate::clock::{Moment, Nanos};
+use crate::clock::Moment;
 use crate::config::{Loaded, Policy};
 use crate::entry::Entry;
 use crate::expiry::Life;
@@ -31,22 +32,17 @@ impl Outcome {
     pub(crate) fn entry(
         &self,
         declared: &Labels,
-        load_time: Nanos,
+        body: Range<Moment>,
         policy: &Policy,
     ) -> Option<Entry> {
         let loaded = Loaded {
             is_found: self.value.is_some(),
             is_grouped: declared.has_group(),
             ttl_from: self.verdict.ttl,
-            load_time,
+            load_time: body.end.since(body.start),
         };
         let terms = policy.terms(loaded).filter(|_| !self.verdict.is_vetoed)?;
         let labels = declared.as_slice().iter().chain(self.verdict.tags.as_slice()).cloned();
-        Some(Entry::new(
-            rand::random(),
-            self.value.clone(),
-            Life::begin(terms, Moment::now()),
-            labels,
-        ))
+        Some(Entry::new(rand::random(), self.value.clone(), Life::begin(terms, body.end), labels))
     }
 }

@@ -233,5 +233,5 @@ fn calm_until(life: &Life, trusted_until: Moment, policy: &Policy) -> RoughDeadl
     let first_chore = (life.slides_from())
         .min(life.refreshes_from(policy.beta))
         .min(policy.revalidates_from(trusted_until));
-    RoughDeadline::before(life.fresh_until().min(first_chore))
+    RoughDeadline::new(first_chore, life.fresh_until().min(trusted_until))
 }

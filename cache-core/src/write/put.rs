@@ -74,8 +74,8 @@ impl Put {
     ) -> Boxed<'static, Result<(), Error>> {
         Box::pin(async move {
             let ready = self.begun.take().zip(outcome).and_then(|((right, mark), outcome)| {
-                let took = Moment::now().since(mark.at);
-                Some((right, mark, outcome.entry(&self.labels, took, &self.binding.policy)?))
+                let body = mark.at..Moment::now();
+                Some((right, mark, outcome.entry(&self.labels, body, &self.binding.policy)?))
             });
             let stored = match ready {
                 Some((Right::Local(token), mark, entry)) => {

@@ -1,5 +1,6 @@
 //! What only a real Redis shows: round trips, leases, faults and stored bytes.
 
+mod crowds;
 mod degraded;
 mod expiry;
 mod leases;
@@ -7,6 +8,7 @@ mod near;
 mod outages;
 mod processes;
 mod round_trips;
+mod sharding;
 mod topologies;
 mod values;
 
