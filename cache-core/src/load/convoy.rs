@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, Waker, ready};
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashMapExt};
 use parking_lot::Mutex;
@@ -23,10 +24,8 @@ use crate::writer::{Reply, WriterError};
 
 /// Tokio polls about this many ready tasks before one that has yielded.
 const USUAL_KEYS: usize = 64;
-/// If this many joined during one yield, it is worth another.
-const BRISK_PASSENGERS: usize = 16;
-/// Beyond this, the store would idle for longer than a larger request saves.
-const MOST_PASSENGERS: usize = 200;
+/// A convoy that is still growing waits no longer than this, or the store would idle.
+const BOARDING_TIME: Duration = Duration::from_micros(100);
 
 #[derive(Debug, Default)]
 pub(crate) struct Convoys {
@@ -152,17 +151,16 @@ impl Convoy {
         })
     }
 
-    /// Lets the tasks that are ready run first, and join, for as long as many of them do.
+    /// Lets the tasks that are ready run first, and join.
     async fn wait_for_passengers(&self) {
-        let mut expected = 0;
-        while expected <= self.passengers() && expected < MOST_PASSENGERS {
-            expected = self.passengers() + BRISK_PASSENGERS;
+        let (began, mut passengers) = (Instant::now(), 1);
+        loop {
             tokio::task::yield_now().await;
+            let before = std::mem::replace(&mut passengers, self.wakers.lock().len());
+            if passengers <= before || began.elapsed() > BOARDING_TIME {
+                return;
+            }
         }
-    }
-
-    fn passengers(&self) -> usize {
-        self.wakers.lock().len()
     }
 
     fn poll_arrival(
