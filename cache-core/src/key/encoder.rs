@@ -15,6 +15,7 @@ use std::io::Write;
 
 use serde::ser::{self, Serialize};
 
+use super::escape::{escape, hex};
 use super::{KeyBuffer, MAX_BYTES, MAX_DEPTH};
 use crate::KeyError;
 
@@ -81,54 +82,6 @@ impl<'a> Encoder<'a> {
     }
 }
 
-/// Written without branches, so that a search for it is vectorized.
-#[inline(always)]
-fn is_reserved(byte: u8) -> bool {
-    b"\"#%(),:=[]{}\x7f"
-        .iter()
-        .fold(byte <= b' ', |is_reserved, &reserved| is_reserved | (byte == reserved))
-}
-
-#[inline(always)]
-fn has_reserved(bytes: &[u8]) -> bool {
-    let is_in = |chunk: &[u8; 16]| chunk.iter().fold(false, |has, &byte| has | is_reserved(byte));
-    // Whole chunks are checked at once. The last overlaps the one before, or is two halves that do.
-    match (bytes.last_chunk(), bytes.first_chunk().zip(bytes.last_chunk())) {
-        (Some(last), _) => is_in(last) || bytes.as_chunks().0.iter().any(is_in),
-        (None, Some((first, last))) => {
-            let [low, high] = [first, last].map(|half| u128::from(u64::from_ne_bytes(*half)));
-            is_in(&(low | high << 64).to_ne_bytes())
-        }
-        (None, None) => bytes.iter().any(|&byte| is_reserved(byte)),
-    }
-}
-
-fn escape(out: &mut KeyBuffer, text: &str) -> Result<(), KeyError> {
-    if out.len() + text.len() > MAX_BYTES {
-        return Err(KeyError::TooLong);
-    }
-    let bytes = text.as_bytes();
-    if !has_reserved(bytes) {
-        out.extend_from_slice(bytes);
-        return Ok(());
-    }
-    for piece in bytes.split_inclusive(|&byte| is_reserved(byte)) {
-        match piece.split_last().filter(|(last, _)| is_reserved(**last)) {
-            Some((&reserved, plain)) => {
-                let [high, low] = hex(reserved);
-                out.extend_from_slice(plain);
-                out.extend_from_slice(&[b'%', high, low]);
-            }
-            None => out.extend_from_slice(piece),
-        }
-    }
-    Ok(())
-}
-
-fn hex(byte: u8) -> [u8; 2] {
-    [byte >> 4, byte & 15].map(|digit| b"0123456789ABCDEF"[usize::from(digit)])
-}
-
 macro_rules! integers {
     ($($method:ident: $type:ty),*) => {$(
         #[inline(always)]
@@ -153,6 +106,7 @@ impl<'a> ser::Serializer for Encoder<'a> {
     integers!(serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64);
     integers!(serialize_i128: i128, serialize_u128: u128);
 
+    #[inline(always)]
     fn serialize_bool(self, value: bool) -> Encoded {
         self.raw(if value { "#true" } else { "#false" })
     }
@@ -190,6 +144,7 @@ impl<'a> ser::Serializer for Encoder<'a> {
         Ok(None)
     }
 
+    #[inline(always)]
     fn serialize_none(self) -> Encoded {
         match self.somes {
             0 => self.raw("#none"),
@@ -278,6 +233,7 @@ impl<'a> ser::Serializer for Encoder<'a> {
         self.open_sorted(Brackets::Named)
     }
 
+    #[inline(always)]
     fn serialize_struct(self, _: &'static str, _: usize) -> Result<Parts<'a>, KeyError> {
         self.open(Brackets::Named)
     }
@@ -365,6 +321,18 @@ impl Parts<'_> {
         self.write(value)
     }
 
+    /// The compiler can check a plain name, which then costs only a copy.
+    #[inline(always)]
+    fn field(&mut self, name: &'static str) -> Result<(), KeyError> {
+        self.separate()?;
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_') {
+            return self.write(name);
+        }
+        self.encoder.out.extend_from_slice(name.as_bytes());
+        Ok(())
+    }
+
+    #[inline(always)]
     fn assign<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), KeyError> {
         self.encoder.out.push(b'=');
         self.write(value)
@@ -402,7 +370,7 @@ macro_rules! compound {
                 $($name: &'static str,)?
                 value: &T,
             ) -> Result<(), KeyError> {
-                $(self.element($name)?;)?
+                $(self.field($name)?;)?
                 self.$write(value)
             })*
 

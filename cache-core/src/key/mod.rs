@@ -1,6 +1,7 @@
 //! Canonical keys: equal arguments give equal keys in every process, and others never do.
 
 mod encoder;
+mod escape;
 mod label;
 #[cfg(test)]
 mod tests;

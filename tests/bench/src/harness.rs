@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{LocalBoxFuture, try_join_all};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 15;
 const SPAN: Duration = Duration::from_millis(200);
 
 /// Makes one measurement, in nanoseconds.

@@ -50,6 +50,19 @@ pub async fn hits() {
     }
 }
 
+// Keys with separators, which we escape.
+const URL: &str = "https://shop.example.com/products/###?lang=en&currency=EUR";
+const SQL: &str = "SELECT p.id, p.name, p.price, v.name FROM products p \
+    JOIN vendors v ON (v.id = p.vendor_id) WHERE p.category = ### AND p.is_listed AND p.stock > 0 \
+    ORDER BY p.price DESC, p.id LIMIT 50 OFFSET 100";
+
+#[derive(Clone, PartialEq, Eq, Hash, serde::Serialize)]
+struct Search {
+    query: String,
+    page: u64,
+    sort: Option<u8>,
+}
+
 pub async fn keys() {
     #[cacheable(name = "texts")]
     async fn text(key: &str) -> usize {
@@ -80,13 +93,19 @@ pub async fn keys() {
     async fn pair_by_key(tenant: &str, id: u64) -> u64 {
         id
     }
+    #[cacheable(name = "searches")]
+    async fn search(search: &Search) -> u64 {
+        search.page
+    }
     #[cacheable(name = "tagged", tags = ["all", format_args!("vendor:{}", id % 8)])]
     async fn tagged(id: u64) -> u64 {
         id
     }
 
-    for length in [12, 36, 200, 2000] {
-        let keys = leak(Vec::from_iter((0..512).map(|n| format!("{n:k>length$}"))));
+    let plain = [12, 36, 200, 2000].map(|length| ("plain", "k".repeat(length - 3) + "###"));
+    for (kind, pattern) in plain.into_iter().chain([("URL", URL.into()), ("SQL", SQL.into())]) {
+        let keys =
+            leak(Vec::from_iter((0..512).map(|n| pattern.replace("###", &format!("{n:03}")))));
         let (key, moka) =
             (move |n: u64| keys[n as usize & 511].as_str(), leak(moka::<String, usize>(CAPACITY)));
         let contenders = vec![
@@ -94,7 +113,7 @@ pub async fn keys() {
             ("cached, by_key", trial(Threads(1), move |n| text_by_key(key(n)))),
             ("moka", trial(Threads(1), move |n| moka.get_with_by_ref(key(n), async { 1 }))),
         ];
-        compare(&format!("Hit, {length}-byte string key"), contenders).await;
+        compare(&format!("Hit, {}-byte string key, {kind}", pattern.len()), contenders).await;
     }
     let moka = leak(moka(CAPACITY));
     let contenders = vec![
@@ -109,6 +128,19 @@ pub async fn keys() {
         ("ours, u64 key with two tags", trial(Threads(1), |n| tagged(n & 511))),
     ];
     compare("Hit, (string, u64) key", contenders).await;
+
+    let keys = leak(Vec::from_iter((0..512).map(|page| Search {
+        query: "lamp".into(),
+        page,
+        sort: None,
+    })));
+    let (key, moka) =
+        (move |n: u64| &keys[n as usize & 511], leak(crate::peers::moka::<Search, u64>(CAPACITY)));
+    let contenders = vec![
+        ("ours", trial(Threads(1), move |n| search(key(n)))),
+        ("moka", trial(Threads(1), move |n| moka.get_with_by_ref(key(n), async { 1 }))),
+    ];
+    compare("Hit, struct key of three fields", contenders).await;
 }
 
 pub async fn zipf() {
