@@ -24,6 +24,6 @@ mutate() {
 }
 
 mutate "the fill's token check" cache-redis/src/scripts/fill.lua \
-  "/token_of\(lock\) ~= token/d; s/local lease = fields\[lock\]/& or ''/"
+  "s/if token_of\(lease\) ~= token then return 0 end/lease = lease or ''/"
 mutate "the flight's sharing rule" cache-core/src/local/store.rs \
   's/Audience::ArrivedBefore\(mark.next_ticket\)/if mark.at == Moment::NEVER { & } else { Audience::Everyone }/'

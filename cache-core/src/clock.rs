@@ -108,8 +108,9 @@ impl RoughDeadline {
     pub(crate) fn new(wish: Moment, limit: Moment) -> Self {
         let RoughNow(now) = RoughNow::read();
         let left = Duration::from(wish.min(limit - Self::MARGIN).since(Moment::now())).min(LONGEST);
-        // The coarse clock cannot be paused.
-        Self(if cfg!(feature = "test-util") { now } else { now + left.into() })
+        // A hit may have read the clock before this. The coarse clock cannot be paused.
+        let has_passed = left.is_zero() || cfg!(feature = "test-util");
+        Self(if has_passed { coarsetime::Instant::from_ticks(0) } else { now + left.into() })
     }
 
     #[inline]

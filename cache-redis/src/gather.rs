@@ -1,5 +1,6 @@
 //! Sends the ops of many concurrent callers as one pipeline.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use cache_core::writer::{Op, Reply, WriterError};
@@ -25,7 +26,7 @@ pub(crate) struct Job {
 }
 
 /// Which op of which job.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
     job: usize,
     op: usize,
@@ -41,7 +42,7 @@ struct Echo {
 struct Answers {
     /// For each job. An op that was refused has [`Reply::Missing`].
     replies: Vec<Vec<Reply>>,
-    refusals: HashMap<Place, Refusal>,
+    refusals: BTreeMap<Place, Refusal>,
 }
 
 /// One for each job.
@@ -143,7 +144,7 @@ fn lacks_script(answer: &Value) -> bool {
 impl Answers {
     fn new(jobs: &[Job]) -> Self {
         let blanks = |job: &Job| job.ops.iter().map(|_| Reply::Missing).collect();
-        Self { replies: jobs.iter().map(blanks).collect(), refusals: HashMap::default() }
+        Self { replies: jobs.iter().map(blanks).collect(), refusals: BTreeMap::new() }
     }
 
     #[inline]

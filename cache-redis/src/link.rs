@@ -137,7 +137,7 @@ impl Link {
         let set_up =
             connection.is_single().then(|| scripts::preload().chain(Sharding::probe(&self.prefix)));
         let answers = self.check(&mut connection, set_up.into_iter().flatten()).await?;
-        Ok((connection, Sharding::of(answers.last())))
+        Ok((connection, Sharding::of(&answers)))
     }
 
     /// Checks that every primary answers, and sets the clock. The answers to `extras` are returned.

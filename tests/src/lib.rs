@@ -16,7 +16,7 @@ pub use self::db::{Db, DbError, Hold};
 pub use self::deployment::{Cluster, Sentinels, Tls};
 pub use self::proxy::{Flow, Proxy};
 pub use self::server::{Redis, signal};
-pub use self::shards::{Layout, Shards};
+pub use self::shards::{Hello, Layout, Shards};
 
 /// How long anything may take before it counts as hung. It is never a measure of speed.
 pub const HUNG: Duration = Duration::from_secs(60);

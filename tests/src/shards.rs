@@ -19,6 +19,15 @@ pub enum Layout {
     Strict,
 }
 
+/// What [`Shards`] answers to `HELLO`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hello {
+    /// What one of its servers does.
+    Forwarded,
+    /// An error.
+    Unsupported,
+}
+
 /// A proxy that makes two of our servers look like one. Like many such, it has no pub/sub.
 #[derive(Debug)]
 pub struct Shards {
@@ -30,15 +39,16 @@ pub struct Shards {
 struct State {
     servers: [Redis; 2],
     layout: Mutex<Layout>,
+    hello: Hello,
 }
 
 impl Shards {
     /// Starts the servers and the proxy.
-    pub fn start(layout: Layout) -> Self {
+    pub fn start(layout: Layout, hello: Hello) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let servers = [Redis::start(), Redis::start()];
-        let state = Arc::new(State { servers, layout: layout.into() });
+        let state = Arc::new(State { servers, layout: layout.into(), hello });
         let weak = Arc::downgrade(&state);
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| weak.strong_count() > 0) {
@@ -68,7 +78,7 @@ fn serve(state: &Weak<State>, mut client: TcpStream) -> Option<()> {
     loop {
         let words: Vec<Vec<u8>> =
             redis::from_redis_value(parser.parse_value(&client).ok()?).ok()?;
-        let layout = *state.upgrade()?.layout.lock();
+        let (layout, hello) = state.upgrade().map(|state| (*state.layout.lock(), state.hello))?;
         let shard = |key: &Vec<u8>| match layout {
             Layout::Whole => 0,
             _ => BuildHasherDefault::<DefaultHasher>::new().hash_one(key) as usize % 2,
@@ -92,6 +102,7 @@ fn serve(state: &Weak<State>, mut client: TcpStream) -> Option<()> {
                 }
             }
             (b"GET" | b"HGET", [key, ..]) => encode(&ask(shard(key), &words)),
+            (b"HELLO", []) if hello == Hello::Forwarded => encode(&ask(0, &words)),
             _ => b"-ERR unsupported command\r\n".into(),
         };
         client.write_all(&answer).ok()?;

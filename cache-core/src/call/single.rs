@@ -5,10 +5,9 @@ use tracing::Instrument;
 
 use super::body::Rest;
 use super::{Access, Holding, Miss, Query, Returns, Site, body};
+use crate::CacheManager;
 use crate::key::{KeyBuffer, KeyRef, Labels};
 use crate::load::{Detach, Load, Outcome, Step, Verdict};
-
-use crate::CacheManager;
 use crate::value::Value;
 
 /// What the compiler found out about a function that returns `R`.
@@ -93,7 +92,7 @@ impl<R, V, H> Call<R, V, H> {
     {
         match miss.advance(Detach::Allowed).await {
             Break(value) => return self.answer(value),
-            Continue(Step::RunBody | Step::Done) => {}
+
             Continue(Step::Detach) => {
                 let current = miss.load().and_then(|load| load.refreshed_value());
                 let (body, judge) = own();
@@ -101,6 +100,7 @@ impl<R, V, H> Call<R, V, H> {
                 tokio::spawn(CacheManager::current().scope(refresh).in_current_span());
                 return self.answer(current);
             }
+            Continue(_) => {}
         }
         let (body, judge) = own();
         Self::run(move || self, miss, body, judge).await

@@ -6,7 +6,6 @@ use once_cell::sync::OnceCell;
 
 use super::Kind;
 use crate::manager::{Binding, Blueprint, Global};
-
 use crate::{CacheConfig, CacheManager};
 
 /// What one attribute says that is the same for every call.

@@ -44,8 +44,7 @@ impl Glance {
         let binding = self.passage.binding();
         Poll::Ready(match read {
             Ok((Fetched::Intact(entry), now))
-                if self.want.accepts(&entry, self.labels().as_slice())
-                    && now < entry.life.fresh_until() =>
+                if self.want.is_hit(&entry, self.labels().as_slice(), now) =>
             {
                 match binding.elect(entry.id, &entry.life, Moment::NEVER, self.want, now) {
                     Some(chore) => {

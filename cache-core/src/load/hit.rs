@@ -1,5 +1,7 @@
 //! Hits: the synchronous fast path, and the upkeep that a hit is sometimes elected for.
 
+use tokio::sync::Semaphore;
+
 use super::{Detach, Item, Load, Permit, State, Want};
 use crate::Refresh;
 use crate::clock::{Moment, Nanos, RoughNow};
@@ -14,6 +16,10 @@ use crate::writer::{Op, background};
 
 /// The least time between two attempts of one process to refresh an entry.
 const REFRESH_PAUSE: Nanos = Nanos::from_millis(10);
+
+/// Bounds the copies that the background thread reads at once, so that leases and notices, which
+/// are also its work, never wait long.
+static BACKGROUND_BYTES: Semaphore = Semaphore::const_new(1 << 20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Chore {
@@ -127,23 +133,22 @@ impl Load {
             }
             None => None,
         };
-        let (binding, item) = (&*self.binding, &mut self.items[index]);
+        let (binding, item) = (&*self.binding, &self.items[index]);
         let take_seat = || binding.store.flights.join_if_idle(&item.key, binding.policy.wait);
         let next = match chore {
             Some(Chore::Slide) => {
                 self.slide(index, &entry);
                 None
             }
-            Some(Chore::Revalidate) => {
-                self.revalidate(index, &entry);
-                None
-            }
+            Some(Chore::Revalidate) if self.revalidate_in_background(index, &entry) => None,
             // It takes no seat, or the hits that read the store would queue behind its body.
             Some(Chore::Refresh) if binding.route.is_some() => Some((None, State::Claiming)),
             Some(Chore::Refresh) => {
                 take_seat().map(|s| (Some(s), State::Loading(Permit::Unfenced)))
             }
-            Some(Chore::Reread) => take_seat().map(|seat| (Some(seat), State::Reading)),
+            Some(Chore::Revalidate | Chore::Reread) => {
+                take_seat().map(|seat| (Some(seat), State::Reading))
+            }
             None => None,
         };
         let Some((seat, state)) = next else { return self.finish(index, entry.value, source) };
@@ -157,13 +162,23 @@ impl Load {
         (item.seat, item.state, item.current) = (seat, state, Some(Box::new(entry)));
     }
 
-    fn revalidate(&self, index: usize, copy: &Entry) {
+    /// Returns whether the background thread had room for it.
+    fn revalidate_in_background(&self, index: usize, copy: &Entry) -> bool {
         let Item { key, labels, .. } = &self.items[index];
+        let weight =
+            self.binding.store.visit(key.borrowed(), |resident| resident.weight.try_into().ok());
+        let Some(Ok(room)) = weight.map(|weight| BACKGROUND_BYTES.try_acquire_many(weight)) else {
+            return false;
+        };
         let mut load = Self::new(self.binding.clone(), Want::Peek);
         load.add(key.clone(), labels.clone(), Some((copy.id, Chore::Reread)));
         // It is no call, so it is neither a hit nor a miss.
         load.items[0].is_counted = true;
-        background().spawn(async move { load.advance(Detach::Never).await });
+        background().spawn(async move {
+            load.advance(Detach::Never).await;
+            drop(room);
+        });
+        true
     }
 
     fn slide(&self, index: usize, entry: &Entry) {

@@ -76,7 +76,6 @@ pub(crate) struct Load {
     binding: Arc<Binding>,
     want: Want,
     items: SmallVec<[Item; 1]>,
-
     /// Set when it first queues or watches.
     waiter: Option<Waiter>,
     leases: Option<Leases>,
@@ -290,6 +289,10 @@ impl Want {
     #[inline(always)]
     fn accepts(self, entry: &Entry, declared: &[Label]) -> bool {
         (entry.value.is_some() || self != Self::Value) && entry.carries(declared)
+    }
+
+    fn is_hit(self, entry: &Entry, declared: &[Label], now: Moment) -> bool {
+        self.accepts(entry, declared) && now < entry.life.fresh_until()
     }
 }
 

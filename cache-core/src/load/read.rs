@@ -1,10 +1,7 @@
 //! Reading from the store.
 
-use std::future::poll_fn;
-
 use smallvec::SmallVec;
 
-use super::convoy::Passage;
 use super::{Item, Load, Permit, Progress, State, Want};
 use crate::clock::Moment;
 use crate::entry::Entry;
@@ -42,15 +39,9 @@ impl Load {
             let Item { key, labels, current, .. } = &items[index];
             Wanted { key, labels: labels.as_slice(), copy: current.as_deref() }
         };
-        let only = <&[_; 1]>::try_from(indices).ok().map(|[only]| wanted(only));
-        let fetched = match only
-            .and_then(|only| Some((Passage::book(binding, only.key, only.labels)?, only.copy)))
-        {
-            Some((mut passage, copy)) => poll_fn(move |cx| passage.poll(cx, copy))
-                .await
-                .map(|(one, _)| SmallVec::from_buf([one])),
-            None => {
-                let _under_way = only.map(|_| binding.convoys.count_under_way());
+        let fetched = match indices {
+            [only] => binding.fetch_one(wanted(only)).await.map(|one| SmallVec::from_buf([one])),
+            _ => {
                 let wanted = Vec::from_iter(indices.iter().map(wanted));
                 Box::pin(binding.route().fetch(&wanted)).await.map(SmallVec::from_vec)
             }
@@ -69,13 +60,13 @@ impl Load {
         self.binding.route().misses.note(matches!(fetched, Fetched::Missing));
         let replacing = match fetched {
             Fetched::Intact(entry) => {
-                let suits = self.suits(index, &entry);
-                if suits && now < entry.life.fresh_until() {
+                if self.want.is_hit(&entry, self.items[index].labels.as_slice(), now) {
                     if let Some(mark) = mark {
                         self.share(index, (&entry, Source::Remote), Basis::CurrentAt(mark), true);
                     }
                     return self.hit(index, entry, Source::Remote, now);
                 }
+                let suits = self.suits(index, &entry);
                 if suits && self.is_spared(&entry, now) {
                     if let Some(mark) = mark {
                         self.share(index, (&entry, Source::Stale), Basis::CurrentAt(mark), false);

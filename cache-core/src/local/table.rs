@@ -30,7 +30,7 @@ pub(crate) struct Resident {
     pub(crate) trusted_until: Moment,
     pub(super) generation: u64,
     pub(super) cells: Box<[Arc<Cell>]>,
-    pub(super) weight: u64,
+    pub(crate) weight: u64,
 }
 
 impl Resident {

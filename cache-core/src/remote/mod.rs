@@ -1,7 +1,6 @@
 //! The shared tier: the protocol that this process speaks to its [`CacheWriter`].
 
 mod backlog;
-
 mod deposit;
 mod fetch;
 mod keyspace;
@@ -15,7 +14,6 @@ use std::sync::atomic::AtomicBool;
 
 use self::backlog::Backlog;
 pub(crate) use self::backlog::Deletion;
-
 pub(crate) use self::deposit::{Deposit, Write};
 pub(crate) use self::fetch::{Evidence, Fetched, Wanted};
 pub(crate) use self::keyspace::{CacheKeys, Keyspace, Subject};
@@ -50,7 +48,6 @@ pub(crate) struct Route {
     wire: Wire,
     shape: Shape,
     codec: Codec,
-
     pub(crate) misses: MissStreak,
 }
 

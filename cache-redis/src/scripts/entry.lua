@@ -30,7 +30,8 @@ end
 -- Writes a field, and makes the hash last at least as long.
 local function save(key, name, value, now)
   on_hash('HSET', key, name, value)
-  if now + call('PTTL', key) < deadline_of(value) then call('PEXPIREAT', key, sub(value, 1, 13)) end
+  local left = call('PTTL', key)
+  if left < 0 or now + left < deadline_of(value) then call('PEXPIREAT', key, sub(value, 1, 13)) end
 end
 
 -- A lease or put token is '<deadline>:<owner>.<server time in µs>'. A client may send a command

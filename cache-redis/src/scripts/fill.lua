@@ -6,6 +6,7 @@ local function for_key(key, token, record)
   for i = 1, #fields, 2 do
     if fields[i] == lock then lease = fields[i + 1] end
   end
+  -- A lease past its deadline will do: any eviction or later claim would have removed the token.
   if token_of(lease) ~= token then return 0 end
 
   -- HSET comes first, because a full server refuses only a script's first write.

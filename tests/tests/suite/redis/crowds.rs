@@ -108,3 +108,20 @@ async fn large_reads_from_many_threads_add_one_connection() {
     std::thread::scope(|threads| (0..16).for_each(|_| _ = threads.spawn(|| read().unwrap())));
     assert_eq!((connections(), db.reads().concat().len()), (before + 1, 100));
 }
+
+#[tokio::test]
+async fn a_full_server_refuses_only_the_claims_that_would_write() {
+    let (redis, db) = (Redis::start(), Db::default());
+    let node = node(&redis.url()).await;
+    let hold = db.hold(0);
+    let _filling = node.start(product(db.clone(), 0)).await;
+    hold.reached().await;
+    // After this many misses, calls claim without reading.
+    for id in 1..100 {
+        node.scope(product(db.clone(), id)).await.unwrap();
+    }
+    redis.run::<()>("CONFIG SET maxmemory 1");
+    let ids = [1, 1000, 2, 1001, 3];
+    node.scope(try_join_all(ids.map(|id| product(db.clone(), id)))).await.unwrap();
+    assert_eq!(db.reads()[100..], [[1000], [1001]]);
+}

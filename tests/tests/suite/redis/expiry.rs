@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use cache_core::{CacheConfig, CacheManager, Jitter, cacheable};
-use cache_tests::{Db, Redis, until};
+use cache_tests::{Db, Flow, Proxy, Redis, until};
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
@@ -168,4 +168,14 @@ async fn a_group_has_one_deadline_that_only_an_extension_moves() {
     sleep(millis(1500)).await;
     assert_eq!(present().await, [None; 2]);
     assert!(!b.extend_group("acme").await.unwrap());
+}
+
+#[tokio::test]
+async fn a_put_that_arrives_after_its_deadline_leaves_nothing() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.port);
+    let node = manager(writer(&proxy.url()), patient().ttl(millis(5))).await;
+    proxy.set(Flow::Delayed(millis(50)));
+    node.cache("products").put(&1, 1u64).await.unwrap();
+    assert_eq!(redis.run::<i64>("PTTL cache:products::1"), -2);
 }

@@ -151,3 +151,15 @@ async fn a_hot_copy_is_read_again_once_and_no_caller_waits_for_that() {
         (101, 0, 1)
     );
 }
+
+#[tokio::test]
+async fn a_copy_too_large_for_the_background_is_read_again_by_its_caller() {
+    let redis = Redis::start();
+    let node = manager(writer(&redis.url()), patient().near(true).near_ttl(millis(4000))).await;
+    let cache = node.cache("products");
+    let call = || cache.get_or_load(&1, || async { Ok::<_, ()>("x".repeat(2 << 20)) });
+    call().await.unwrap();
+    sleep(millis(3010)).await;
+    call().await.unwrap();
+    assert_eq!((node.stats().local_hits, node.stats().remote_hits), (0, 1));
+}

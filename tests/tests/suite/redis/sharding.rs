@@ -1,7 +1,7 @@
 //! Scripts take several keys only where one server has them all.
 
 use cache_core::CacheManager;
-use cache_tests::{Db, Layout, Redis, Shards, until};
+use cache_tests::{Db, Hello, Layout, Redis, Shards, until};
 
 use crate::fleet::{Node, node, patient, writer};
 use crate::functions::products;
@@ -34,7 +34,7 @@ async fn one_server_gets_few_scripts_for_many_keys_and_keeps_no_probe() {
 #[tokio::test]
 async fn a_sharding_proxy_gets_one_key_for_each_script() {
     for layout in [Layout::ByFirstKey, Layout::Strict] {
-        let shards = Shards::start(layout);
+        let shards = Shards::start(layout, Hello::Forwarded);
         let node = behind(&shards);
         assert!(caches_a_batch(&node, 1000).await, "{layout:?}");
         assert_eq!((node.stats().errors, node.stats().rejected_fills), (0, 0), "{layout:?}");
@@ -42,8 +42,17 @@ async fn a_sharding_proxy_gets_one_key_for_each_script() {
 }
 
 #[tokio::test]
+async fn a_plain_proxy_may_gain_a_shard_without_a_word() {
+    let shards = Shards::start(Layout::Whole, Hello::Unsupported);
+    let node = behind(&shards);
+    assert!(caches_a_batch(&node, 1000).await);
+    shards.set(Layout::ByFirstKey);
+    assert!(caches_a_batch(&node, 2000).await);
+}
+
+#[tokio::test]
 async fn a_server_that_is_split_later_is_noticed() {
-    let shards = Shards::start(Layout::Whole);
+    let shards = Shards::start(Layout::Whole, Hello::Forwarded);
     let (node, mut first) = (behind(&shards), 1000);
     assert!(caches_a_batch(&node, first).await);
     shards.set(Layout::Strict);
