@@ -55,25 +55,27 @@ impl<R, V, H> Call<R, V, H> {
     ) -> impl Future<Output = R> {
         async move {
             if let Break(value) = miss.advance(Detach::Never).await {
-                return call().answer(value);
+                return Self::answer(&call, value);
             }
             let rest =
-                match Self::settle(body::run(miss.load(), body).await, call(), &mut miss, judge) {
+                match Self::settle(body::run(miss.load(), body).await, &call, &mut miss, judge) {
                     Ok(rest) => rest,
                     Err(result) => return result,
                 };
             let failed = rest.finish().await;
-            failed.unwrap_or_else(|| call().answer(miss.load().and_then(Load::take_answer)))
+            failed.unwrap_or_else(|| Self::answer(&call, miss.load().and_then(Load::take_answer)))
         }
     }
 
-    fn settle(
+    #[inline(never)]
+    fn settle<'a>(
         result: R,
-        call: Self,
-        miss: &mut Miss,
+        call: &impl Fn() -> Self,
+        miss: &'a mut Miss,
         judge: impl FnOnce(&V) -> Verdict,
-    ) -> Result<Rest<'_, R, H>, R> {
+    ) -> Result<Rest<'a, R, H>, R> {
         let Some(load) = miss.load() else { return Err(result) };
+        let call = call();
         let outcome = |value| Ok([outcome(value, call.access.share, judge)]);
         body::settle(result, load, (call.returns, call.holding), outcome)
     }
@@ -91,14 +93,14 @@ impl<R, V, H> Call<R, V, H> {
         H: Send + 'static,
     {
         match miss.advance(Detach::Allowed).await {
-            Break(value) => return self.answer(value),
+            Break(value) => return Self::answer(&|| self, value),
 
             Continue(Step::Detach) => {
                 let current = miss.load().and_then(|load| load.refreshed_value());
                 let (body, judge) = own();
                 let refresh = async move { drop(Self::run(move || self, miss, body, judge).await) };
                 tokio::spawn(CacheManager::current().scope(refresh).in_current_span());
-                return self.answer(current);
+                return Self::answer(&|| self, current);
             }
             Continue(_) => {}
         }
@@ -107,8 +109,9 @@ impl<R, V, H> Call<R, V, H> {
     }
 
     #[inline(never)]
-    fn answer(self, value: Option<Value>) -> R {
-        (self.returns.join)(value.map(self.access.take))
+    fn answer(call: &impl Fn() -> Self, value: Option<Value>) -> R {
+        let Self { returns, access, .. } = call();
+        (returns.join)(value.map(access.take))
     }
 }
 

@@ -44,7 +44,7 @@ impl Expansion<'_> {
             let body = self.typed(&self.function.body);
             quote! {
                 #judged
-                __cache::Call::run(#call, #miss, move || async move { #body }, #judge).await
+                __cache::Call::run(#call as fn() -> _, #miss, move || async move { #body }, #judge).await
             }
         };
         let types = self.call();
