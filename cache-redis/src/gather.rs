@@ -1,12 +1,12 @@
 //! Sends the ops of many concurrent callers as one pipeline.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use cache_core::writer::{Op, Reply, WriterError};
 use foldhash::HashMap;
 use redis::{Pipeline, RedisResult, ServerErrorKind, Value};
-use tokio::sync::oneshot;
 
 use crate::connection::Connection;
 use crate::faults::Refusal;
@@ -16,13 +16,12 @@ use crate::scripts::Naming;
 use crate::sharding::Sharding;
 
 /// Reads are compared across jobs only up to this length. A longer job has merged its own.
-const SHORT_JOB_OPS: usize = 8;
+pub(crate) const SHORT_JOB_OPS: usize = 8;
 
 /// One call of `execute`.
 pub(crate) struct Job {
     pub(crate) ops: Vec<Op>,
     pub(crate) queued: Instant,
-    pub(crate) replies: oneshot::Sender<Result<Vec<Reply>, WriterError>>,
 }
 
 /// Which op of which job.
@@ -45,10 +44,15 @@ struct Answers {
     refusals: BTreeMap<Place, Refusal>,
 }
 
+pub(crate) type Outcome = Result<Vec<Reply>, WriterError>;
 /// One for each job.
-pub(crate) type Outcomes = Vec<Result<Vec<Reply>, WriterError>>;
+pub(crate) type Outcomes = Vec<Outcome>;
 
 impl Job {
+    pub(crate) fn new(ops: Vec<Op>) -> Self {
+        Self { ops, queued: Instant::now() }
+    }
+
     /// The time that sheer size may cost a healthy server: 10 MB or 10,000 ops a second.
     pub(crate) fn allowance(&self) -> Duration {
         let bytes = self.ops.iter().map(protocol::payload_bytes);
@@ -65,7 +69,7 @@ pub(crate) async fn exchange(
     link: &Link,
     connection: &mut Connection,
     sharding: Sharding,
-    jobs: &[Job],
+    jobs: &[impl Borrow<Job>],
 ) -> RedisResult<Outcomes> {
     let (mut requests, echoes) = distinct_requests(link, jobs);
     requests.sort_by_key(|request| Team::of(request.op));
@@ -87,10 +91,13 @@ pub(crate) async fn exchange(
     Ok(answers.into_outcomes(link))
 }
 
-fn distinct_requests<'a>(link: &Link, jobs: &'a [Job]) -> (Vec<Request<'a>>, Vec<Echo>) {
-    let mut requests = Vec::with_capacity(jobs.iter().map(|job| job.ops.len()).sum());
+fn distinct_requests<'a>(
+    link: &Link,
+    jobs: &'a [impl Borrow<Job>],
+) -> (Vec<Request<'a>>, Vec<Echo>) {
+    let mut requests = Vec::with_capacity(jobs.iter().map(|job| job.borrow().ops.len()).sum());
     let (mut shared, mut echoes) = (HashMap::default(), Vec::new());
-    for (job, Job { ops, queued, .. }) in jobs.iter().enumerate() {
+    for (job, Job { ops, queued }) in jobs.iter().map(Borrow::borrow).enumerate() {
         let queued = link.clock.millis_at(*queued);
         for (index, op) in ops.iter().enumerate() {
             let place = Place { job, op: index };
@@ -142,9 +149,12 @@ fn lacks_script(answer: &Value) -> bool {
 }
 
 impl Answers {
-    fn new(jobs: &[Job]) -> Self {
+    fn new(jobs: &[impl Borrow<Job>]) -> Self {
         let blanks = |job: &Job| job.ops.iter().map(|_| Reply::Missing).collect();
-        Self { replies: jobs.iter().map(blanks).collect(), refusals: BTreeMap::new() }
+        Self {
+            replies: jobs.iter().map(Borrow::borrow).map(blanks).collect(),
+            refusals: BTreeMap::new(),
+        }
     }
 
     #[inline]

@@ -23,6 +23,7 @@
 //! | `tls` | `rediss://` URLs and `Server::tls`, through rustls |
 
 mod burst;
+mod bypass;
 mod clock;
 mod connection;
 mod faults;

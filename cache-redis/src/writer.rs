@@ -2,21 +2,21 @@ use std::fmt;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cache_core::CacheWriter;
 use cache_core::writer::{Listener, Op, Replies, WriterError, background};
 use parking_lot::RwLock;
 use redis::RedisResult;
 use tokio::runtime::{self, Handle};
-use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
+use crate::bypass::Bypass;
 use crate::connection::Connection;
-use crate::faults::Outage;
 use crate::gather::Job;
+use crate::lane::Entrance;
 use crate::link::Link;
-use crate::{OpenError, Server, lane, notices};
+use crate::{OpenError, Server, notices};
 
 /// One task parses all the answers on a connection, so large jobs are spread over this many.
 const LANES: usize = 2;
@@ -39,7 +39,7 @@ thread_local! {
 pub struct RedisCacheWriter {
     options: Options,
     started: OnceLock<Started>,
-    lanes: RwLock<Vec<(LaneId, mpsc::UnboundedSender<Job>)>>,
+    lanes: RwLock<Vec<(LaneId, Arc<Entrance>)>>,
 }
 
 /// A runtime, and which of its [`LANES`].
@@ -102,7 +102,7 @@ impl RedisCacheWriter {
         self
     }
 
-    fn enqueue(&self, job: Job) -> Result<(), WriterError> {
+    fn dispatch(&self, job: Job) -> Result<Replies, WriterError> {
         let not_started = || WriterError::Refused("the writer is not part of a manager".into());
         let link = &self.started.get().ok_or_else(not_started)?.link;
         link.admit()?;
@@ -110,23 +110,22 @@ impl RedisCacheWriter {
         let is_bulk = job.ops.len() >= BULK_OPS && runtime.metrics().num_workers() > 1;
         let id = (runtime.id(), if is_bulk { BULK_LANE.with(|lane| *lane) } else { 0 });
         let is_here =
-            |(listed, queue): &&(_, mpsc::UnboundedSender<_>)| *listed == id && !queue.is_closed();
-        // A job that cannot be queued is dropped, which its caller sees.
-        if let Some((_, queue)) = self.lanes.read().iter().find(is_here) {
-            let _ = queue.send(job);
-            return Ok(());
+            |(listed, entrance): &&(_, Arc<Entrance>)| *listed == id && !entrance.is_closed();
+        if let Some((_, entrance)) = self.lanes.read().iter().find(is_here) {
+            return Ok(match Bypass::take(entrance, &job.ops) {
+                Some(bypass) => Box::pin(bypass.read(job)),
+                None => Box::pin(entrance.submit(job)),
+            });
         }
         let mut lanes = self.lanes.write();
-        lanes.retain(|(_, queue)| !queue.is_closed());
-        let queue =
-            lanes.iter().find(is_here).map(|(_, queue)| queue.clone()).unwrap_or_else(|| {
-                let (queue, jobs) = mpsc::unbounded_channel();
-                runtime.spawn(lane::drive(link.clone(), jobs));
-                lanes.push((id, queue.clone()));
-                queue
-            });
-        let _ = queue.send(job);
-        Ok(())
+        lanes.retain(|(_, entrance)| !entrance.is_closed());
+        let known = lanes.iter().find(is_here).map(|(_, entrance)| entrance.clone());
+        let entrance = known.unwrap_or_else(|| {
+            let entrance = Arc::new(Entrance::open(link.clone(), &runtime));
+            lanes.push((id, entrance.clone()));
+            entrance
+        });
+        Ok(Box::pin(entrance.submit(job)))
     }
 }
 
@@ -145,11 +144,8 @@ impl CacheWriter for RedisCacheWriter {
         if ops.is_empty() {
             return Box::pin(std::future::ready(Ok(Vec::new())));
         }
-        let (replies, answered) = oneshot::channel();
-        match self.enqueue(Job { ops, queued: Instant::now(), replies }) {
-            Ok(()) => Box::pin(async { answered.await.map_err(|_| Outage::no_answer())? }),
-            Err(error) => Box::pin(std::future::ready(Err(error))),
-        }
+        self.dispatch(Job::new(ops))
+            .unwrap_or_else(|error| Box::pin(std::future::ready(Err(error))))
     }
 
     fn start(&self, prefix: &str, listener: Listener) {

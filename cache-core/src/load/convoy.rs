@@ -4,7 +4,6 @@
 //! safe, because the request is sent after the last of them has joined.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
@@ -20,7 +19,7 @@ use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::key::{Key, Label};
 use crate::manager::Binding;
-use crate::remote::{Evidence, Fetched, Wanted};
+use crate::remote::{Evidence, Fetched};
 use crate::writer::{Reply, WriterError};
 
 /// Tokio polls about this many ready tasks before one that has yielded.
@@ -78,27 +77,13 @@ enum Answer {
     Shared(Box<Fetched>),
 }
 
-struct UnderWay<'a>(&'a AtomicUsize);
+pub(super) struct UnderWay<'a>(&'a AtomicUsize);
 
 /// Wakes the callers when it is dropped, even if that is because the runtime ended.
 struct Driver(Arc<Convoy>);
 
-impl Binding {
-    /// Reads one key, in a convoy if others are reading too.
-    pub(super) async fn fetch_one(
-        self: &Arc<Self>,
-        wanted: Wanted<'_>,
-    ) -> Result<Fetched, WriterError> {
-        let Some(mut passage) = Passage::book(self, wanted.key, wanted.labels) else {
-            let _under_way = self.convoys.count_under_way();
-            return Ok(Box::pin(self.route().fetch(&[wanted])).await?.swap_remove(0));
-        };
-        Ok(poll_fn(|cx| passage.poll(cx, wanted.copy)).await?.0)
-    }
-}
-
 impl Convoys {
-    fn count_under_way(&self) -> UnderWay<'_> {
+    pub(super) fn count_under_way(&self) -> UnderWay<'_> {
         self.under_way.fetch_add(1, Relaxed);
         UnderWay(&self.under_way)
     }
@@ -129,7 +114,6 @@ impl Passage {
         &self.convoy.binding
     }
 
-    /// What was read, and when it came. `copy` is as in [`Wanted`].
     #[inline]
     pub(super) fn poll(
         &mut self,

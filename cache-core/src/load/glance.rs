@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::convoy::Passage;
+use super::trip::Trip;
 use super::{Chore, Load, Progress, State, Want};
 use crate::clock::Moment;
 use crate::key::{Key, Labels, NO_LABELS};
@@ -15,7 +15,7 @@ use crate::value::Value;
 use crate::writer::WriterError;
 
 pub(crate) struct Glance {
-    passage: Passage,
+    trip: Trip,
     want: Want,
     key: Key,
     /// Boxed, because every annotated function's future has room for a glance.
@@ -23,7 +23,7 @@ pub(crate) struct Glance {
 }
 
 impl Glance {
-    /// Begins the read, if the call needs no seat for it and it can join others.
+    /// Begins the read, if the call needs no seat for it.
     pub(crate) fn begin(
         binding: &Arc<Binding>,
         want: Want,
@@ -33,15 +33,18 @@ impl Glance {
         if !binding.reads_unseated(key) || binding.expects_a_miss(want) {
             return None;
         }
-        let passage = Passage::book(binding, key, labels.as_slice())?;
+        let trip = Trip::begin(binding, key, labels.as_slice());
         let labels = (!labels.as_slice().is_empty()).then(|| labels.clone().into());
-        Some(Self { passage, want, key: key.clone(), labels })
+        Some(Self { trip, want, key: key.clone(), labels })
     }
 
     /// The answer, or the load that goes on from what was read.
-    pub(crate) fn poll(&mut self, cx: &Context<'_>) -> Poll<ControlFlow<Option<Value>, Box<Load>>> {
-        let read = ready!(self.passage.poll(cx, None));
-        let binding = self.passage.binding();
+    pub(crate) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<ControlFlow<Option<Value>, Box<Load>>> {
+        let read = ready!(self.trip.poll(cx, None));
+        let binding = self.trip.binding();
         Poll::Ready(match read {
             Ok((Fetched::Intact(entry), now))
                 if self.want.is_hit(&entry, self.labels().as_slice(), now) =>
@@ -67,7 +70,7 @@ impl Glance {
 
     #[inline(never)]
     fn go_on(&self, chore: Option<(u64, Chore)>, read: Result<Fetched, WriterError>) -> Box<Load> {
-        let mut load = Load::new(self.passage.binding().clone(), self.want);
+        let mut load = Load::new(self.trip.binding().clone(), self.want);
         load.add(self.key.clone(), self.labels().clone(), chore);
         (load.items[0].state, load.items[0].progress) = (State::Reading, Progress::Returning);
         match read {

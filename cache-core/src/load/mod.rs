@@ -15,6 +15,7 @@ mod held;
 mod hit;
 mod outcome;
 mod read;
+mod trip;
 mod wait;
 
 use std::pin::Pin;

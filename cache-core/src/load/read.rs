@@ -1,7 +1,10 @@
 //! Reading from the store.
 
+use std::future::poll_fn;
+
 use smallvec::SmallVec;
 
+use super::trip::Trip;
 use super::{Item, Load, Permit, Progress, State, Want};
 use crate::clock::Moment;
 use crate::entry::Entry;
@@ -40,7 +43,11 @@ impl Load {
             Wanted { key, labels: labels.as_slice(), copy: current.as_deref() }
         };
         let fetched = match indices {
-            [only] => binding.fetch_one(wanted(only)).await.map(|one| SmallVec::from_buf([one])),
+            [only] => {
+                let Wanted { key, labels, copy } = wanted(only);
+                let mut trip = Trip::begin(binding, key, labels);
+                poll_fn(|cx| trip.poll(cx, copy)).await.map(|(one, _)| SmallVec::from_buf([one]))
+            }
             _ => {
                 let wanted = Vec::from_iter(indices.iter().map(wanted));
                 Box::pin(binding.route().fetch(&wanted)).await.map(SmallVec::from_vec)

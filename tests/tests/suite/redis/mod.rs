@@ -4,6 +4,7 @@ mod crowds;
 mod degraded;
 mod expiry;
 mod leases;
+mod lone_reads;
 mod near;
 mod outages;
 mod processes;
