@@ -4,28 +4,24 @@
 
 use std::borrow::Borrow;
 use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use cache_core::writer::background;
 use futures_util::StreamExt;
-use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc, oneshot};
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use crate::burst;
-use crate::connection::Connection;
 use crate::faults::Outage;
-use crate::gather::{self, Job, Outcome, Outcomes};
+use crate::gather::{Job, Outcome, Outcomes};
 use crate::link::Link;
-use crate::sharding::Sharding;
+use crate::session::Session;
+use crate::watchdog::Watchdog;
 
 /// While this many pipelines are unanswered, further jobs gather for the next.
 const EAGER_PIPELINES: usize = 2;
@@ -34,56 +30,34 @@ const WORTHWHILE_OPS: usize = 40;
 const MOST_JOBS: usize = 256;
 /// Fewer callers than this are woken at once.
 const BURST_JOBS: usize = 4;
-/// A connection that is silent through this many probes of a healthy server is given up.
-const MOST_PROBES: u32 = 16;
 
 pub(crate) struct Lane {
     pub(crate) link: Arc<Link>,
     session: Mutex<Option<Session>>,
     /// Whether its task has pipelines in flight.
     is_busy: AtomicBool,
-    /// When the read that is [bypassing](crate::bypass) its task was sent.
-    pub(crate) bypassed: parking_lot::Mutex<Option<Instant>>,
 }
 
 /// The way to a lane's task, which ends when the last of these is dropped.
 pub(crate) struct Entrance {
     pub(crate) lane: Arc<Lane>,
+    pub(crate) is_bypassed: AtomicBool,
     queue: mpsc::UnboundedSender<Order>,
 }
 
 struct Order {
     job: Job,
+    /// How long its caller has already waited for the server in vain.
+    silence: Duration,
     replies: oneshot::Sender<Outcome>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Session {
-    pub(crate) connection: Connection,
-    pub(crate) sharding: Sharding,
-    pub(crate) generation: u64,
-    opened: Instant,
-}
-
-/// Tells a server that has stopped from a queue that is merely long.
-///
-/// After half the timeout without an answer it asks the server on another connection, and gives
-/// that the other half.
-struct Watchdog {
-    last_progress: Instant,
-    probe: Option<JoinHandle<Result<(), Outage>>>,
-    probes: u32,
-    /// For the size of what is in flight.
-    allowance: Duration,
 }
 
 impl Entrance {
     pub(crate) fn open(link: Arc<Link>, runtime: &Handle) -> Self {
-        let (session, is_busy, bypassed) = Default::default();
-        let lane = Arc::new(Lane { link, session, is_busy, bypassed });
+        let lane = Arc::new(Lane { link, session: Mutex::new(None), is_busy: false.into() });
         let (queue, orders) = mpsc::unbounded_channel();
         runtime.spawn(drive(lane.clone(), orders));
-        Self { lane, queue }
+        Self { lane, is_bypassed: false.into(), queue }
     }
 
     /// Whether the runtime has ended.
@@ -92,10 +66,14 @@ impl Entrance {
     }
 
     /// Queues the job at once.
-    pub(crate) fn submit(&self, job: Job) -> impl Future<Output = Outcome> + use<> {
+    pub(crate) fn submit(
+        &self,
+        job: Job,
+        silence: Duration,
+    ) -> impl Future<Output = Outcome> + use<> {
         let (replies, answered) = oneshot::channel();
         // A job that cannot be queued is dropped, which its caller sees.
-        let _ = self.queue.send(Order { job, replies });
+        let _ = self.queue.send(Order { job, silence, replies });
         async { answered.await.map_err(|_| Outage::no_answer())? }
     }
 }
@@ -107,60 +85,36 @@ impl Borrow<Job> for Order {
 }
 
 async fn drive(lane: Arc<Lane>, mut queue: mpsc::UnboundedReceiver<Order>) {
-    let half_timeout = lane.link.options.timeout / 2;
     let mut pipelines = FuturesUnordered::new();
-    let mut watchdog = Watchdog {
-        last_progress: Instant::now(),
-        probe: None,
-        probes: 0,
-        allowance: Duration::ZERO,
-    };
-    // It is moved only when it rings, so a busy lane does not touch the timer.
-    let mut alarm = pin!(sleep_until(watchdog.last_progress));
+    let mut watchdog = Watchdog::new(lane.link.clone());
     let (mut jobs, mut is_open) = (Vec::<Order>::new(), true);
     while is_open || !jobs.is_empty() || !pipelines.is_empty() {
         let ops: usize = jobs.iter().map(|order| order.job.ops.len()).sum();
+        let silence = jobs.iter_mut().map(|order| std::mem::take(&mut order.silence)).max();
         if ops >= WORTHWHILE_OPS || ops > 0 && pipelines.len() < EAGER_PIPELINES {
             if pipelines.is_empty() {
-                watchdog.start(*lane.bypassed.lock());
+                watchdog.begin_waiting();
             }
             let allowance = jobs.iter().map(|order| order.job.allowance()).sum();
             watchdog.allowance += allowance;
             pipelines.push(lane.serve(std::mem::take(&mut jobs), allowance));
+        }
+        if let Some(silence) = silence.filter(|silence| !silence.is_zero()) {
+            watchdog.backdate(silence);
         }
         lane.is_busy.store(!pipelines.is_empty(), Relaxed);
         tokio::select! {
             biased;
             Some(allowance) = next_quietly(&mut pipelines) => {
                 watchdog.allowance -= allowance;
-                watchdog.restart();
+                watchdog.note_answer();
             }
             received = queue.recv_many(&mut jobs, MOST_JOBS), if is_open => is_open = received > 0,
-            Some(verdict) = OptionFuture::from(watchdog.probe.as_mut()) => {
-                watchdog.probe = None;
-                match verdict.unwrap_or_else(|_| Err(Outage::no_answer())) {
-                    Ok(()) if watchdog.probes < MOST_PROBES => {
-                        watchdog.last_progress = Instant::now();
-                        continue;
-                    }
-                    Ok(()) => tracing::warn!("a Redis connection went silent; opening another"),
-                    Err(outage) => lane.link.open_breaker(&outage),
-                }
+            () = watchdog.gives_up(), if !pipelines.is_empty() => {
                 // Their callers get an error.
                 pipelines.clear();
                 watchdog.allowance = Duration::ZERO;
                 *lane.session.lock().await = None;
-            }
-            () = &mut alarm, if !pipelines.is_empty() && watchdog.probe.is_none() => {
-                let due = watchdog.last_progress + half_timeout + watchdog.allowance;
-                if Instant::now() < due {
-                    alarm.as_mut().reset(due.min(Instant::now() + half_timeout));
-                } else {
-                    let link = lane.link.clone();
-                    let probe = async move { link.probe(half_timeout, None).await.map(drop) };
-                    watchdog.probe = Some(background().spawn(probe));
-                    watchdog.probes += 1;
-                }
             }
         }
     }
@@ -177,21 +131,6 @@ fn next_quietly<F: Future>(
         Poll::Pending => futures.poll_next_unpin(cx),
         ready => ready,
     })
-}
-
-impl Watchdog {
-    /// The server's silence counts from a read that has bypassed the lane, if there is one.
-    fn start(&mut self, bypassed: Option<Instant>) {
-        let last_progress = self.last_progress;
-        self.restart();
-        if let Some(sent) = bypassed {
-            self.last_progress = sent.max(last_progress);
-        }
-    }
-
-    fn restart(&mut self) {
-        (self.last_progress, self.probe, self.probes) = (Instant::now(), None, 0);
-    }
 }
 
 impl Lane {
@@ -218,22 +157,15 @@ impl Lane {
 
     async fn exchange(&self, jobs: &[Order]) -> Result<Outcomes, Outage> {
         let attempts = async {
-            let mut generation = self.link.generation.subscribe();
             let mut broken = None;
             // Every op is safe to send twice.
             loop {
                 let mut session = self.session(broken).await?;
-                let outdated = generation.wait_for(|current| *current != session.generation);
-                let answers = tokio::select! {
-                    biased;
-                    // What a deposed primary confirms is lost.
-                    _ = outdated => continue,
-                    answers = gather::exchange(&self.link, &mut session.connection, session.sharding, jobs) => answers,
-                };
-                match answers {
+                match session.exchange(&self.link, jobs).await {
+                    None => {}
                     // Servers and firewalls close idle connections.
-                    Err(_) if broken.is_none() => broken = Some(session.opened),
-                    answers => return Ok(answers?),
+                    Some(Err(_)) if broken.is_none() => broken = Some(session.opened),
+                    Some(answers) => return Ok(answers?),
                 }
             }
         };
@@ -244,15 +176,11 @@ impl Lane {
     /// The current session, or a new one if that is outdated or is the one opened at `broken`.
     async fn session(&self, broken: Option<Instant>) -> Result<Session, Outage> {
         let mut current = self.session.lock().await;
-        let generation = *self.link.generation.borrow();
         current
-            .take_if(|session| session.generation != generation || Some(session.opened) == broken);
+            .take_if(|session| session.is_outdated(&self.link) || Some(session.opened) == broken);
         if let Some(session) = &*current {
             return Ok(session.clone());
         }
-        let (connection, sharding) = Box::pin(self.link.connect()).await?;
-        Ok(current
-            .insert(Session { connection, sharding, generation, opened: Instant::now() })
-            .clone())
+        Ok(current.insert(Box::pin(Session::open(&self.link)).await?).clone())
     }
 }

@@ -36,7 +36,9 @@ mod pool;
 mod protocol;
 mod scripts;
 mod server;
+mod session;
 mod sharding;
+mod watchdog;
 mod writer;
 
 #[cfg(feature = "tls")]

@@ -11,12 +11,11 @@ use redis::RedisResult;
 use tokio::runtime::{self, Handle};
 use tokio::task::JoinSet;
 
-use crate::bypass::Bypass;
 use crate::connection::Connection;
 use crate::gather::Job;
 use crate::lane::Entrance;
 use crate::link::Link;
-use crate::{OpenError, Server, notices};
+use crate::{OpenError, Server, bypass, notices};
 
 /// One task parses all the answers on a connection, so large jobs are spread over this many.
 const LANES: usize = 2;
@@ -112,9 +111,9 @@ impl RedisCacheWriter {
         let is_here =
             |(listed, entrance): &&(_, Arc<Entrance>)| *listed == id && !entrance.is_closed();
         if let Some((_, entrance)) = self.lanes.read().iter().find(is_here) {
-            return Ok(match Bypass::take(entrance, &job.ops) {
-                Some(bypass) => Box::pin(bypass.read(job)),
-                None => Box::pin(entrance.submit(job)),
+            return Ok(match bypass::read(entrance, job) {
+                Ok(read) => Box::pin(read),
+                Err(job) => Box::pin(entrance.submit(job, Duration::ZERO)),
             });
         }
         let mut lanes = self.lanes.write();
@@ -125,7 +124,7 @@ impl RedisCacheWriter {
             lanes.push((id, entrance.clone()));
             entrance
         });
-        Ok(Box::pin(entrance.submit(job)))
+        Ok(Box::pin(entrance.submit(job, Duration::ZERO)))
     }
 }
 

@@ -7,7 +7,7 @@ use cache_tests::{Db, Flow, Proxy, Redis, until};
 use futures_util::FutureExt;
 use tokio::runtime::Runtime;
 
-use crate::fleet::{bounded, manager, node, patient};
+use crate::fleet::{Node, bounded, manager, node, patient};
 use crate::functions::product;
 
 #[tokio::test]
@@ -25,6 +25,16 @@ async fn an_overdue_read_is_not_sent_twice() {
     proxy.set(Flow::Open);
     assert_eq!(call.await.unwrap(), Ok(Some(1)));
     assert_eq!((redis.take_command_counts()["hget"], db.loads(), node.stats().errors), (1, 1, 0));
+}
+
+#[tokio::test]
+async fn reads_that_are_all_cancelled_early_still_open_the_breaker() {
+    let (redis, db) = (Redis::start(), Db::default());
+    let node = manager(RedisCacheWriter::open(&redis.url()).unwrap(), patient()).await;
+    node.scope(product(db.clone(), 1)).await.unwrap();
+    redis.freeze();
+    until(async || node.scope(product(db.clone(), 1)).now_or_never().is_some()).await;
+    assert_eq!(db.loads(), 2);
 }
 
 #[tokio::test]
