@@ -3,20 +3,29 @@
 //! There is nothing to gather it with, and going through the lane's task both ways costs two
 //! switches of task, and often one of thread. Whatever goes wrong is still left to that task.
 
+use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{mem, slice};
 
 use cache_core::writer::{Op, background};
-use tokio::time::sleep;
+use tokio::time::{Sleep, sleep};
 
-use crate::gather::{Job, Outcome, SHORT_JOB_OPS};
+use crate::gather::{Job, Outcome};
 use crate::lane::Entrance;
 use crate::session::Session;
 
-/// A lane has one at a time, so that concurrent reads still gather.
+/// A longer read gains next to nothing, and would be dear to [`follow`].
+const MOST_OPS: usize = 256;
+
+/// The right to bypass a lane. There is one, so that concurrent reads still gather.
+///
+/// Its holders share an alarm that is moved only when it rings, so most never touch the timer.
+pub(crate) struct Permit(Pin<Box<Sleep>>);
+
 struct Bypass {
+    /// Given back on drop.
+    permit: Option<Permit>,
     entrance: Arc<Entrance>,
     /// It has no ops once it is answered, or is the lane's.
     job: Job,
@@ -28,14 +37,22 @@ pub(crate) fn read(
     job: Job,
 ) -> Result<impl Future<Output = Outcome> + use<>, Job> {
     let is_read = |op| matches!(op, &Op::Read(_) | &Op::ReadStamp(_));
-    if job.ops.len() <= SHORT_JOB_OPS
+    if job.ops.len() <= MOST_OPS
         && job.ops.iter().all(is_read)
         && let Some(session) = entrance.lane.idle_session()
-        && !entrance.is_bypassed.swap(true, Relaxed)
+        && let permit @ Some(_) = entrance.permit.lock().take()
     {
-        Ok(Bypass { entrance: entrance.clone(), job }.run(session))
+        Ok(Bypass { permit, entrance: entrance.clone(), job }.run(session))
     } else {
         Err(job)
+    }
+}
+
+impl Permit {
+    pub(crate) fn new() -> Self {
+        // A caller's runtime may end first, and its timers then panic.
+        let _runtime = background().enter();
+        Self(Box::pin(sleep(Duration::ZERO)))
     }
 }
 
@@ -44,13 +61,10 @@ impl Bypass {
         let link = &self.entrance.lane.link;
         let overdue = async {
             let patience = link.options.timeout / 2;
-            let alarm = {
-                // The caller's runtime may end first, and its timers then panic.
-                let _runtime = background().enter();
-                sleep(patience)
-            };
-            alarm.await;
-            self.follow(patience).await
+            if let Some(Permit(alarm)) = &mut self.permit {
+                ring_at(alarm.as_mut(), self.job.queued + patience).await;
+            }
+            follow(&self.entrance, &self.job, patience).await
         };
         let outcome = tokio::select! {
             biased;
@@ -69,23 +83,35 @@ impl Bypass {
         drop(self);
         answered.await
     }
+}
 
-    /// Puts the read under the lane's watchdog, by queueing an op behind each of its own.
-    ///
-    /// These go to the same nodes and cannot return a record, so a large value on a slow link is
-    /// not sent twice.
-    fn follow(&self, silence: Duration) -> impl Future<Output = Outcome> + use<> {
-        let followers = self.job.ops.iter().map(|op| Op::ReadStamp(op.key().clone()));
-        self.entrance.submit(Job::new(followers.collect()), silence)
+async fn ring_at(mut alarm: Pin<&mut Sleep>, due: Instant) {
+    alarm.as_mut().await;
+    while Instant::now() < due {
+        alarm.as_mut().reset(due.into());
+        alarm.as_mut().await;
     }
+}
+
+/// Puts a read under the lane's watchdog, by queueing an op behind each of its own.
+///
+/// These go to the same nodes and cannot return a record, so a large value on a slow link is not
+/// sent twice.
+fn follow(
+    entrance: &Entrance,
+    job: &Job,
+    silence: Duration,
+) -> impl Future<Output = Outcome> + use<> {
+    let followers = job.ops.iter().map(|op| Op::ReadStamp(op.key().clone()));
+    entrance.submit(Job::new(followers.collect()), silence)
 }
 
 impl Drop for Bypass {
     fn drop(&mut self) {
         // Or callers who give up early would never let the breaker open.
         if !self.job.ops.is_empty() {
-            drop(self.follow(Duration::ZERO));
+            drop(follow(&self.entrance, &self.job, Duration::ZERO));
         }
-        self.entrance.is_bypassed.store(false, Relaxed);
+        *self.entrance.permit.lock() = self.permit.take();
     }
 }

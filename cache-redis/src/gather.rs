@@ -16,7 +16,7 @@ use crate::scripts::Naming;
 use crate::sharding::Sharding;
 
 /// Reads are compared across jobs only up to this length. A longer job has merged its own.
-pub(crate) const SHORT_JOB_OPS: usize = 8;
+const SHORT_JOB_OPS: usize = 8;
 
 /// One call of `execute`.
 pub(crate) struct Job {

@@ -17,6 +17,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::burst;
+use crate::bypass::Permit;
 use crate::faults::Outage;
 use crate::gather::{Job, Outcome, Outcomes};
 use crate::link::Link;
@@ -41,7 +42,7 @@ pub(crate) struct Lane {
 /// The way to a lane's task, which ends when the last of these is dropped.
 pub(crate) struct Entrance {
     pub(crate) lane: Arc<Lane>,
-    pub(crate) is_bypassed: AtomicBool,
+    pub(crate) permit: parking_lot::Mutex<Option<Permit>>,
     queue: mpsc::UnboundedSender<Order>,
 }
 
@@ -57,7 +58,7 @@ impl Entrance {
         let lane = Arc::new(Lane { link, session: Mutex::new(None), is_busy: false.into() });
         let (queue, orders) = mpsc::unbounded_channel();
         runtime.spawn(drive(lane.clone(), orders));
-        Self { lane, is_bypassed: false.into(), queue }
+        Self { lane, permit: Some(Permit::new()).into(), queue }
     }
 
     /// Whether the runtime has ended.

@@ -74,6 +74,7 @@ pub struct Batch<E, M, K, V> {
     access: Access<V>,
     binding: Arc<Binding>,
     may_read: bool,
+    count: usize,
     load: Box<Load>,
     /// The element behind each key of the load.
     elements: Vec<E>,
@@ -85,12 +86,13 @@ pub struct Batch<E, M, K, V> {
 }
 
 impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
-    /// A batch of no elements yet.
+    /// A batch with room for `count` elements.
     pub fn new(
         site: &Site,
         manager: Option<&CacheManager>,
         access: Access<V>,
         entries: Entries<M, K, V>,
+        count: usize,
     ) -> Box<Self> {
         Scope::with_manager(manager, |manager, may_read| {
             let binding = site.bind(manager, &access.kind);
@@ -99,11 +101,12 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
                 access,
                 binding: binding.clone(),
                 may_read: may_read && binding.policy.enabled,
+                count,
                 load: Load::new(binding.clone(), Want::ValueOrNone),
                 elements: Vec::new(),
                 indices: HashMap::default(),
                 repeats: Vec::new(),
-                found: Vec::new(),
+                found: Vec::with_capacity(count),
             })
         })
     }
@@ -131,6 +134,13 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
             None => None,
         };
         let (key, next) = (key.to_key(), self.elements.len());
+        if next == 0 {
+            // Not before, as a batch that the process can answer needs none of this.
+            let left = self.count - self.found.len();
+            self.elements.reserve(left);
+            self.indices.reserve(left);
+            self.load.reserve(left);
+        }
         let index = *self.indices.entry((key.clone(), is_cached)).or_insert(next);
         if index != next {
             return self.repeats.push((element.clone(), index));

@@ -154,6 +154,10 @@ impl Load {
         Box::new(Self { binding, want, items, waiter: None, leases: None, body: None })
     }
 
+    pub(crate) fn reserve(&mut self, keys: usize) {
+        self.items.reserve_exact(keys);
+    }
+
     /// Adds a key that the in-process tier did not simply answer.
     pub(crate) fn add(&mut self, key: Key, labels: Labels, chore: Option<(u64, Chore)>) {
         self.items.push(Item {

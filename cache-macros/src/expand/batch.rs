@@ -68,7 +68,7 @@ impl Expansion<'_> {
             #mutable
             let #returns = #probed;
             let #entries = #as_map;
-            let mut #batch = __cache::Batch::new(#site, #manager, #access, #entries);
+            let mut #batch = __cache::Batch::new(#site, #manager, #access, #entries, #items.len());
             for #element in #items {
                 #named
                 #batch.add(#element, #condition, &#key, #labels);
