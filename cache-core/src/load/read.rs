@@ -9,7 +9,7 @@ use super::{Item, Load, Permit, Progress, State, Want};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::local::{Basis, Mark, Source};
-use crate::remote::{Fetched, Wanted};
+use crate::remote::Fetched;
 use crate::stats::Event;
 use crate::value::version_of;
 use crate::writer::WriterError;
@@ -38,20 +38,21 @@ impl Load {
         indices: &[usize],
     ) -> Result<SmallVec<[Fetched; 1]>, WriterError> {
         let (binding, items) = (&self.binding, &self.items);
-        let wanted = |&index: &usize| {
-            let Item { key, labels, current, .. } = &items[index];
-            Wanted { key, labels: labels.as_slice(), copy: current.as_deref() }
-        };
-        let fetched = match indices {
-            [only] => {
-                let Wanted { key, labels, copy } = wanted(only);
-                let mut trip = Trip::begin(binding, key, labels);
-                poll_fn(|cx| trip.poll(cx, copy)).await.map(|(one, _)| SmallVec::from_buf([one]))
-            }
-            _ => {
-                let wanted = Vec::from_iter(indices.iter().map(wanted));
-                Box::pin(binding.route().fetch(&wanted)).await.map(SmallVec::from_vec)
-            }
+        let fetched = if let &[only] = indices {
+            let Item { key, labels, current, .. } = &items[only];
+            let mut trip = Trip::begin(binding, key, labels.as_slice());
+            let read = poll_fn(|cx| trip.poll(cx, current.as_deref())).await;
+            read.map(|(one, _)| SmallVec::from_buf([one]))
+        } else {
+            let (route, wanted) = (binding.route(), || indices.iter().map(|&index| &items[index]));
+            let reads = route.reads(wanted().map(|item| &item.key));
+            let labels = wanted().flat_map(|item| item.labels.as_slice()).cloned().collect();
+            Box::pin(route.request(reads, labels)).await.map(|(replies, evidence)| {
+                let judge = |(reply, item): (_, &Item)| {
+                    route.judge(&reply, &evidence, item.current.as_deref())
+                };
+                replies.into_iter().zip(wanted()).map(judge).collect()
+            })
         };
         fetched.inspect_err(|error| binding.namespace.note_error(error))
     }

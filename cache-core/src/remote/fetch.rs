@@ -10,14 +10,6 @@ use crate::key::{Key, Label};
 use crate::value::{Envelope, Value};
 use crate::writer::{Op, Record, Reply, Slot, WriterError};
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Wanted<'a> {
-    pub(crate) key: &'a Key,
-    pub(crate) labels: &'a [Label],
-    /// A copy that the caller has. If the store still has the same, it is not decoded again.
-    pub(crate) copy: Option<&'a Entry>,
-}
-
 #[derive(Debug, Clone)]
 pub(crate) enum Fetched {
     Missing,
@@ -40,14 +32,6 @@ pub(crate) struct Evidence {
 }
 
 impl Route {
-    pub(crate) async fn fetch(&self, wanted: &[Wanted<'_>]) -> Result<Vec<Fetched>, WriterError> {
-        let labels = wanted.iter().flat_map(|wanted| wanted.labels);
-        let reads = self.reads(wanted.iter().map(|wanted| wanted.key));
-        let (replies, evidence) = self.request(reads, labels.cloned().collect()).await?;
-        let judge = |(reply, wanted): (_, &Wanted<'_>)| self.judge(&reply, &evidence, wanted.copy);
-        Ok(replies.into_iter().zip(wanted).map(judge).collect())
-    }
-
     pub(crate) fn reads<'a>(&self, keys: impl ExactSizeIterator<Item = &'a Key>) -> Vec<Op> {
         // With room for the cache's stamp.
         let mut ops = Vec::with_capacity(keys.len() + 1);
@@ -91,6 +75,7 @@ impl Route {
         Ok((replies, Evidence { stamps, sent }))
     }
 
+    /// If the store still has the caller's `copy`, it is not decoded again.
     pub(crate) fn judge(
         &self,
         reply: &Reply,

@@ -15,7 +15,7 @@ use std::sync::atomic::AtomicBool;
 use self::backlog::Backlog;
 pub(crate) use self::backlog::Deletion;
 pub(crate) use self::deposit::{Deposit, Write};
-pub(crate) use self::fetch::{Evidence, Fetched, Wanted};
+pub(crate) use self::fetch::{Evidence, Fetched};
 pub(crate) use self::keyspace::{CacheKeys, Keyspace, Subject};
 pub(crate) use self::leases::Leases;
 use self::leases::Renewals;
