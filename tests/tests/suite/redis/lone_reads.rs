@@ -28,16 +28,6 @@ async fn an_overdue_read_is_not_sent_twice() {
 }
 
 #[tokio::test]
-async fn reads_that_are_all_cancelled_early_still_open_the_breaker() {
-    let (redis, db) = (Redis::start(), Db::default());
-    let node = manager(RedisCacheWriter::open(&redis.url()).unwrap(), patient()).await;
-    node.scope(product(db.clone(), 1)).await.unwrap();
-    redis.freeze();
-    until(async || node.scope(product(db.clone(), 1)).now_or_never().is_some()).await;
-    assert_eq!(db.loads(), 2);
-}
-
-#[tokio::test]
 async fn a_read_that_is_set_aside_holds_up_no_other() {
     let (redis, db) = (Redis::start(), Db::default());
     let node = node(&redis.url()).await;

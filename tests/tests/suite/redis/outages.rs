@@ -212,6 +212,17 @@ async fn a_backlog_a_large_value_or_a_blocked_runtime_does_not_open_the_breaker(
 }
 
 #[tokio::test]
+async fn reads_that_are_all_cancelled_early_still_open_the_breaker() {
+    let (redis, db) = (Redis::start(), Db::default());
+    let node = hasty(&redis.url());
+    connected(&node).await;
+    node.scope(product(db.clone(), 1)).await.unwrap();
+    redis.freeze();
+    until(async || node.scope(product(db.clone(), 1)).now_or_never().is_some()).await;
+    assert_eq!(db.loads(), 2);
+}
+
+#[tokio::test]
 async fn a_connection_that_the_server_closed_costs_no_call() {
     let (redis, db) = (Redis::start(), Db::default());
     let node = node(&redis.url()).await;
