@@ -5,11 +5,13 @@ use std::pin::Pin;
 
 use crate::fleet::Fleet;
 
-pub(crate) type Behaviour = fn(Fleet) -> Pin<Box<dyn Future<Output = ()>>>;
+/// A test with its name.
+pub(crate) type Behaviour = (&'static str, fn(Fleet) -> Pin<Box<dyn Future<Output = ()>>>);
 
 macro_rules! behaviours {
     ($($name:ident),* $(,)?) => {
-        pub(super) const ALL: &[super::Behaviour] = &[$(|fleet| Box::pin($name(fleet))),*];
+        pub(super) const ALL: &[super::Behaviour] =
+            &[$((stringify!($name), |fleet| Box::pin($name(fleet)))),*];
 
         behaviours!(@on in_process: $($name)*);
         behaviours!(@on redis: $($name)*);

@@ -20,9 +20,15 @@ async fn an_overdue_read_is_not_sent_twice() {
     redis.take_command_counts();
     proxy.set(Flow::RepliesHeld);
     let call = tokio::spawn(node.scope(product(db.clone(), 1)));
-    // The watchdog asks the server on its own connection when the read is overdue.
-    until(async || redis.run::<String>("INFO commandstats").contains("cmdstat_ping:calls=2,"))
-        .await;
+    let clients_after = |command: &str| {
+        let (list, last) = (redis.run::<String>("CLIENT LIST"), format!(" cmd={command} "));
+        let ids = list.lines().filter(|client| client.contains(&last));
+        Vec::from_iter(ids.filter_map(|client| Some(client.split_once(' ')?.0.to_owned())))
+    };
+    until(async || !clients_after("get").is_empty()).await;
+    let reader = clients_after("get").remove(0);
+    // The watchdog pings on the read's own connection when that is overdue.
+    until(async || clients_after("ping").contains(&reader)).await;
     proxy.set(Flow::Open);
     assert_eq!(call.await.unwrap(), Ok(Some(1)));
     assert_eq!((redis.take_command_counts()["hget"], db.loads(), node.stats().errors), (1, 1, 0));

@@ -47,11 +47,12 @@ fn suite_during(server: &Server, disturb: impl FnOnce(&Failovers) + Send) {
         loop {
             runtime.block_on(stream::iter(behaviour::all()).for_each_concurrent(
                 4,
-                async |behaviour| {
+                async |(name, behaviour)| {
                     loop {
                         let before = failovers.0.load(Ordering::SeqCst);
                         let run = AssertUnwindSafe(bounded(behaviour(Fleet::on(server.clone()))));
                         let Err(panic) = run.catch_unwind().await else { break };
+                        eprintln!("`{name}` failed");
                         if before % 2 == 0 && before == failovers.0.load(Ordering::SeqCst) {
                             std::panic::resume_unwind(panic);
                         }
