@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use futures_util::future::select_ok;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use redis::{ConnectionInfo, Value};
 use tokio::time::{sleep, timeout};
 
 use super::routing::Cluster;
-use super::slots::{Layout, SlotMap};
+use super::slots::{Layout, SLOTS, SlotMap};
 use crate::error::{Outage, Refusal};
 use crate::link::Link;
 use crate::stream::Progress;
@@ -59,9 +60,13 @@ impl Cluster {
     }
 
     /// Asks one of the primaries that answer, and failing that, all of `others` at once.
+    ///
+    /// During a failover, a node can briefly know no owner of some slots. So a layout that has lost
+    /// slots counts only if no node has a better one.
     async fn ask(&self, round: usize, others: &[ConnectionInfo]) -> Result<Layout, Outage> {
         let (options, command) = (&self.setup.options, redis::cmd("CLUSTER").arg("SLOTS").take());
         let mut links = self.links();
+        let expected = if links.is_empty() { SLOTS } else { self.slots.read().assigned() };
         links.retain(|link| link.breaker.check().is_ok() && link.failed_check.lock().is_none());
         let ask_primary = async |link: &Link| {
             let answers = link.probe(options.timeout, std::slice::from_ref(&command)).await?;
@@ -69,19 +74,34 @@ impl Cluster {
         };
         if let Some(index) = round.checked_rem(links.len())
             && let Ok(layout) = ask_primary(&links[index]).await
+            && layout.assigned() >= expected
         {
             return Ok(layout);
         }
-        let mut attempts = Vec::new();
+        let mut attempts = FuturesUnordered::new();
         for node in others {
             let mut commands = redis::pipe();
             commands.add_command(command.clone());
-            attempts.push(Box::pin(async move {
+            attempts.push(async move {
                 let connection = options.server.dialer.connect(node, &Progress::default()).await?;
                 layout(&connection.send(&commands).await?, node)
-            }));
+            });
         }
-        Outage::after(options.connect_timeout(), async { Ok(select_ok(attempts).await?.0) }).await
+        let mut best: Result<Layout, _> = Err(Outage::no_answer());
+        let asking = async {
+            while let Some(answer) = attempts.next().await {
+                let assigned =
+                    |found: &Result<Layout, _>| found.as_ref().ok().map(Layout::assigned);
+                if assigned(&answer) >= assigned(&best) {
+                    best = answer;
+                }
+                if assigned(&best) >= Some(expected) {
+                    break;
+                }
+            }
+        };
+        let _ = timeout(options.connect_timeout(), asking).await;
+        best
     }
 
     fn adopt(&self, layout: &Layout) {

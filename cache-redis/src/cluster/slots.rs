@@ -7,7 +7,7 @@ use redis::Value;
 
 use crate::node::Node;
 
-const SLOTS: usize = 16_384;
+pub(super) const SLOTS: usize = 16_384;
 const UNASSIGNED: u16 = u16::MAX;
 
 /// A host and a port, as the cluster announces them.
@@ -56,11 +56,19 @@ impl Layout {
         layout.replicas.dedup();
         (!layout.ranges.is_empty()).then_some(layout)
     }
+
+    pub(super) fn assigned(&self) -> usize {
+        self.ranges.iter().map(|(range, _)| range.clone().count()).sum()
+    }
 }
 
 impl SlotMap {
     pub(super) fn empty() -> Self {
         Self { nodes: Vec::new(), owners: vec![UNASSIGNED; SLOTS] }
+    }
+
+    pub(super) fn assigned(&self) -> usize {
+        self.owners.iter().filter(|&&owner| owner != UNASSIGNED).count()
     }
 
     pub(super) fn owner(&self, key: &[u8]) -> Option<&Arc<Node>> {

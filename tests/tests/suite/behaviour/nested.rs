@@ -218,28 +218,33 @@ async fn a_deadline_or_a_stale_answer_bounds_what_is_built_on_it(fleet: Fleet) {
         Ok(db.read(2).await?.map(|version| version as u32))
     }
     #[cacheable(name = "baskets", key = is_stale)]
-    async fn middle(db: &Db, is_stale: bool) -> Option<u64> {
-        if is_stale { fragile(db).await.ok()?.map(u64::from) } else { Some(token(db).await) }
+    async fn middle(db: &Db, is_stale: bool) -> Result<Option<u64>, DbError> {
+        Ok(if is_stale { fragile(db).await?.map(u64::from) } else { Some(token(db).await) })
     }
     #[cacheable(name = "pages", key = is_stale)]
-    async fn outer(db: &Db, is_stale: bool) -> u64 {
-        middle(db, is_stale).await.unwrap_or(1)
+    async fn outer(db: &Db, is_stale: bool) -> Result<u64, DbError> {
+        Ok(middle(db, is_stale).await?.unwrap_or_default())
     }
 
     let ([a, b], db) = (fleet.nodes().await, Db::default());
-    a.scope(async { (fragile(&db).await.unwrap(), middle(&db, false).await) }).await;
-    sleep(millis(10)).await;
-    assert_eq!(b.scope(outer(&db, false)).await, 1);
-    db.set_failing(true);
-    a.scope(middle(&db, true)).await;
-    assert_eq!(b.scope(outer(&db, true)).await, 1);
-    db.set_failing(false);
+    a.scope(middle(&db, false)).await.unwrap();
+    assert_eq!(b.scope(outer(&db, false)).await, Ok(1));
+    // A busy machine may miss the time in which the old value answers.
+    until(async || {
+        a.scope(fragile(&db)).await.unwrap();
+        sleep(millis(10)).await;
+        db.set_failing(true);
+        let answers = (a.scope(middle(&db, true)).await, b.scope(outer(&db, true)).await);
+        db.set_failing(false);
+        answers == (Ok(Some(1)), Ok(1))
+    })
+    .await;
     for id in 1..=2 {
         db.write(id);
     }
     // Both would otherwise last for five minutes.
     until(async || {
-        b.scope(async { [outer(&db, false).await, outer(&db, true).await] }).await == [2; 2]
+        b.scope(async { [outer(&db, false).await, outer(&db, true).await] }).await == [Ok(2); 2]
     })
     .await;
 }
