@@ -27,6 +27,7 @@
 //! - The same without attributes: [`Cache`].
 //! - Cached functions that call each other: [`depends_on`], [`untracked`].
 //! - Settings: [`CacheConfig`], [`Settings`].
+//! - Looking inside: [`CacheManager::caches`], [`Cache::explain`], [`CacheManager::mismatches`].
 //! - Other stores: [`writer`].
 //!
 //! # Features
@@ -58,16 +59,25 @@ pub use cache_macros::{cache_evict, cache_put, cacheable, cacheable_batch};
 pub use cache_syntax::{Jitter, Refresh, Spread, SyntaxError};
 
 pub use self::api::{
-    Cache, CacheKey, CacheManager, CacheManagerBuilder, CacheValue, Health, KeyOf, Protection,
-    TypedCache, depends_on, untracked,
+    Cache, CacheInfo, CacheKey, CacheManager, CacheManagerBuilder, CacheValue, CallSite, Health,
+    KeyOf, Protection, TypedCache, depends_on, untracked,
 };
 #[cfg(feature = "tower")]
 pub use self::api::{CacheLayer, CacheService};
 pub use self::config::{CacheConfig, Settings};
+pub use self::engine::Mismatch;
 pub use self::error::Error;
-pub use self::format::{Codec, Hashed, KeyError, ValueError};
-pub use self::stats::Stats;
+pub use self::format::{
+    Codec, EntryState, Explanation, Hashed, KeyError, LeaseInfo, RecordInfo, Tier, ValueError,
+    VoidedBy,
+};
+pub use self::stats::{MissReasons, Stats};
 pub use self::writer::CacheWriter;
+
+/// The names of stored keys, for tools that look at a store from outside.
+pub mod stored {
+    pub use crate::format::{MalformedKey, Prefix, StoredKey, Target};
+}
 
 /// What the attributes expand to, and what this project's own tests need. It is not public API,
 /// and changes without notice.

@@ -32,6 +32,7 @@ use self::options::Options;
 /// | `cache` | a `TypedCache`, against which the key and the value are checked | |
 /// | `key` | an expression of the arguments | all but those in `skip` |
 /// | `skip(..)` | arguments that are not part of the key | |
+/// | `not_found` | an error that is cached as "not found", like `AppError::NotFound` | |
 /// | `sync` | whether callers wait for each other's load | `true` |
 /// | `ttl`, `none_ttl` | how long a value and "not found" live | `"5m"`, `"30s"` |
 /// | `jitter` | `"-10%"`, `"+-10%"`, `"+3m"` or `"none"` | `"-10%"` |
@@ -48,6 +49,7 @@ use self::options::Options;
 /// | `max_loads` | the most bodies of the cache that run at once in a process | adaptive |
 /// | `outage_ttl` | how long a value answers while the store is away and the source is overloaded | `"30s"` |
 /// | `replica_lag` | repeats each eviction after this long | |
+/// | `verify` | the share of hits that also run the body and compare | `0` |
 /// | `near` | keeps copies of shared entries in the process | `false` |
 /// | `local` | keeps values in the process only, with no need for serde | `false` |
 /// | `lossy` | stores a value although serde changes it | `false` |
@@ -60,13 +62,16 @@ pub fn cacheable(options: Tokens, item: Tokens) -> Tokens {
 
 /// Caches each element of a batch, in the same entries as `#[cacheable]`.
 ///
-/// `keys` names an argument of type `&[K]` or `Vec<K>`, and the function returns a `HashMap` or
-/// `BTreeMap`, alone or in a `Result`. The body gets only the missing elements, without repeats.
-/// One that it leaves out of the map is cached as "not found". The body runs again if another
-/// caller fails to load an element that this one waited for.
+/// `keys` names an argument of type `&[K]` or `Vec<K>`. The function returns a `HashMap` or
+/// `BTreeMap`, alone or in a `Result`. With `element_key = result.id` it returns a `Vec`, and the
+/// caller gets the items in the order asked. The body gets only the missing elements, without
+/// repeats. One that it leaves out is cached as "not found".
+///
+/// The body runs again if another caller fails to load an element that this one waited for. If it
+/// takes an argument that is not `Clone`, it runs at most once.
 ///
 /// `key = |id| (tenant, id)` builds each key, and lets the other options use `id`. Those are the
-/// options of [`macro@cacheable`], except `refresh = "background"`.
+/// options of [`macro@cacheable`], except `not_found` and `refresh = "background"`.
 #[proc_macro_attribute]
 pub fn cacheable_batch(options: Tokens, item: Tokens) -> Tokens {
     apply(Attribute::Batch, options.into(), item.into()).into()

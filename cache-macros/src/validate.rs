@@ -2,7 +2,8 @@
 
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::ToTokens;
-use syn::{Error, Expr, GenericParam, Ident, Result, Type};
+use syn::parse::Parser;
+use syn::{Error, Expr, GenericParam, Ident, Pat, Result, Type};
 
 use crate::attribute::Attribute;
 use crate::function::{Function, Passing, ungrouped};
@@ -25,6 +26,7 @@ pub(crate) fn check(options: &Options, function: &Function) -> Result<()> {
     check_required(options, function)?;
     check_conflicts(options, function)?;
     check_names(options, function)?;
+    check_constants(options, function)?;
     if options.attribute != Attribute::Evict {
         check_output(function)?;
     }
@@ -167,9 +169,31 @@ fn check_names(options: &Options, function: &Function) -> Result<()> {
     Ok(())
 }
 
+/// These options become functions that capture nothing.
+fn check_constants(options: &Options, function: &Function) -> Result<()> {
+    let uses_argument =
+        |code: &&Expr| function.arguments.iter().any(|a| mentions::has(code, &a.name));
+    if let Some(code) = options.code(Name::ElementKey)
+        && (uses_argument(&code) || mentions::find(code, "result").is_none())
+    {
+        let message =
+            "`element_key` reads only `result`, one item of the `Vec`: `element_key = result.id`";
+        return Err(Error::new_spanned(code, message));
+    }
+    if let Some(code) = options.code(Name::NotFound)
+        && (uses_argument(&code) || Pat::parse_single.parse2(code.to_token_stream()).is_err())
+    {
+        let message = "`not_found` takes an error that is the same for every call and can be \
+            matched, like `AppError::NotFound`; otherwise return `Result<Option<T>, E>`";
+        return Err(Error::new_spanned(code, message));
+    }
+    Ok(())
+}
+
 fn check_may_read_result(name: Name, result: &Ident, options: &Options) -> Result<()> {
     let message = match (options.attribute, name) {
-        (_, Name::Unless | Name::TtlFrom | Name::ResultTags) | (Attribute::Put, Name::Key) => {
+        (_, Name::Unless | Name::TtlFrom | Name::ResultTags | Name::ElementKey)
+        | (Attribute::Put, Name::Key) => {
             return Ok(());
         }
         _ if name.reads_error() => format!("{name} is about a failure; read `error`"),

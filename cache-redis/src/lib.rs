@@ -41,6 +41,7 @@ mod pool;
 mod protocol;
 mod recent;
 mod router;
+mod scan;
 mod scripts;
 #[cfg(feature = "sentinel")]
 mod sentinel;
@@ -59,6 +60,7 @@ pub use redis::{ClientTlsConfig, TlsCertificates};
 pub use self::credentials::Credentials;
 #[cfg(feature = "deadpool")]
 pub use self::pool::Pool;
+pub use self::scan::Scan;
 pub use self::server::Server;
 pub use self::url::OpenError;
 pub use self::writer::RedisCacheWriter;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cache_core::writer::{
-    Claim, LogPosition, Notice, Op, Owner, Record, Reply, Stamp, Term, Token,
+    Claim, Contents, LogPosition, Notice, Op, Owner, Record, Reply, Shape, Stamp, Term, Token,
 };
 use redis::{Cmd, RedisWrite, ToRedisArgs, Value};
 
@@ -72,14 +72,14 @@ pub(crate) fn command(op: &Op, now: u64, channel: &Channel, naming: Naming) -> C
         Op::BeginPut { owner, keep, .. } => {
             script(&scripts::BEGIN_PUT).arg((Hex::of(owner.0), millis(keep))).take()
         }
-        Op::Put { slot, token, bytes, keep } => (script(&scripts::PUT))
-            .arg((
-                Hex::of(slot.shape.0),
-                Written { token, bytes, now, keep },
-                &channel.name,
-                channel.origin,
-            ))
-            .take(),
+        Op::Put { slot, token, bytes, keep } | Op::Replace { slot, token, bytes, keep } => {
+            let (shape, written) = (Hex::of(slot.shape.0), Written { token, bytes, now, keep });
+            let is_under_lease = matches!(op, Op::Replace { .. });
+            script(&scripts::PUT)
+                .arg((shape, written, &channel.name, channel.origin, is_under_lease))
+                .take()
+        }
+        Op::ReadEntry(_) => plain("HGETALL"),
         Op::Delete(_) => script(&scripts::DELETE).arg((&channel.name, channel.origin)).take(),
         Op::HoldStamp { keep, .. } => {
             script(&scripts::HOLD_STAMP).arg((nonce(), millis(keep))).take()
@@ -106,7 +106,7 @@ pub(crate) fn command(op: &Op, now: u64, channel: &Channel, naming: Naming) -> C
 /// The size of the record that `op` writes.
 pub(crate) fn payload_bytes(op: &Op) -> usize {
     match op {
-        Op::Fill { bytes, .. } | Op::Put { bytes, .. } => bytes.len(),
+        Op::Fill { bytes, .. } | Op::Replace { bytes, .. } | Op::Put { bytes, .. } => bytes.len(),
         _ => 0,
     }
 }
@@ -122,6 +122,9 @@ pub(crate) fn reply(op: &Op, answer: Value, now: u64) -> Result<Reply, Refusal> 
         {
             Some(Reply::Missing)
         }
+        (Op::ReadEntry(_), Value::ServerError(error)) if error.code() == "WRONGTYPE" => {
+            Some(Reply::Corrupt)
+        }
         (_, Value::ServerError(error)) => return Err(Refusal::of(error.code(), error.details())),
         (
             Op::Read(_) | Op::ReadStamp(_) | Op::ReadEntryStamp(_) | Op::ReadLog { .. },
@@ -130,6 +133,7 @@ pub(crate) fn reply(op: &Op, answer: Value, now: u64) -> Result<Reply, Refusal> 
         (Op::Read(_), Value::BulkString(field)) => {
             Some(record(field, now).map_or(Reply::Corrupt, Reply::Record))
         }
+        (Op::ReadEntry(_), fields) => contents(fields, now).map(|all| Reply::Entry(all.into())),
         (&Op::Claim { owner, .. }, answer) => claim(owner, &answer, now).map(Reply::Claim),
         (&Op::BeginPut { owner, .. }, Value::Int(serial)) => {
             Some(Reply::Token(Token { owner, serial: serial.unsigned_abs() }))
@@ -171,6 +175,28 @@ fn claim(owner: Owner, answer: &Value, now: u64) -> Option<Claim> {
     }
 }
 
+fn contents(fields: Value, now: u64) -> Option<Contents> {
+    let mut all = Contents::default();
+    for (name, field) in redis::from_redis_value::<Vec<(Vec<u8>, Vec<u8>)>>(fields).ok()? {
+        let deadline = field.first_chunk().and_then(time).filter(|&deadline| deadline > now);
+        let (Some(deadline), Some((shape, suffix))) = (deadline, name.split_at_checked(16)) else {
+            continue;
+        };
+        if suffix == b"~lock" {
+            let granted = field[HEADER / 2..].split(|&byte| byte == b':').next().and_then(token);
+            all.leases
+                .extend(granted.map(|token| (span(token.serial / 1000, now), span(now, deadline))));
+        } else {
+            all.records.extend(hex_number(shape).map(Shape).zip(record(field, now)));
+        }
+    }
+    Some(all)
+}
+
+fn hex_number(digits: &[u8]) -> Option<u64> {
+    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}
+
 fn record(field: Vec<u8>, now: u64) -> Option<Record> {
     let (deadline, rest) = field.split_first_chunk()?;
     let (written, [_, ..]) = rest.split_first_chunk()? else { return None };
@@ -188,8 +214,7 @@ fn time(text: &[u8; HEADER / 2]) -> Option<u64> {
 
 fn token(text: &[u8]) -> Option<Token> {
     let (owner, serial) = text.split_at_checked(16)?;
-    let owner = u64::from_str_radix(str::from_utf8(owner).ok()?, 16).ok()?;
-    Some(Token { owner: Owner(owner), serial: number(serial.strip_prefix(b".")?)? })
+    Some(Token { owner: Owner(hex_number(owner)?), serial: number(serial.strip_prefix(b".")?)? })
 }
 
 fn stamp(text: &[u8], now: u64) -> Option<Stamp> {
@@ -208,7 +233,7 @@ fn stamp(text: &[u8], now: u64) -> Option<Stamp> {
 fn log_line(line: &[u8]) -> Option<(LogPosition, Option<u64>)> {
     let mut parts = line.split(|&byte| byte == b':');
     let position = LogPosition { log: stamp(parts.next()?, 0)?.id, items: number(parts.next()?)? };
-    Some((position, u64::from_str_radix(str::from_utf8(parts.next()?).ok()?, 16).ok()))
+    Some((position, hex_number(parts.next()?)))
 }
 
 fn log_items(lines: &[u8], since: LogPosition) -> Option<Vec<u64>> {

@@ -18,7 +18,7 @@ impl Recent {
     /// The keys to delete again if `op` is lost.
     pub(crate) fn evicted_by(op: &Op) -> &[Bytes] {
         match op {
-            Op::Delete(_) | Op::Put { .. } => std::slice::from_ref(op.key()),
+            Op::Delete(_) | Op::Put { .. } | Op::Replace { .. } => std::slice::from_ref(op.key()),
             Op::AppendLog { stamps, .. } => stamps,
             _ => &[],
         }

@@ -69,6 +69,14 @@ impl Router {
         }
     }
 
+    pub(crate) async fn primaries(&self) -> Result<Vec<Arc<Link>>, Outage> {
+        match self {
+            Self::One(node) => Ok(vec![node.link.clone()]),
+            #[cfg(feature = "cluster")]
+            Self::Cluster(cluster) => cluster.primaries().await,
+        }
+    }
+
     /// Sees each notice before the manager does.
     pub(crate) fn hear(&self, notice: Notice<'_>) {
         match (self, notice) {

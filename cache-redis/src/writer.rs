@@ -11,6 +11,7 @@ use crate::notices;
 use crate::options::{Options, Setup};
 use crate::protocol::Channel;
 use crate::router::Router;
+use crate::scan::Scan;
 use crate::server::Server;
 use crate::url::OpenError;
 
@@ -70,6 +71,13 @@ impl RedisCacheWriter {
         self.options.timeout = timeout.clamp(Duration::from_millis(1), Duration::from_secs(3600));
         self
     }
+
+    /// Begins a walk over the keys of every primary, after [`start`](CacheWriter::start).
+    pub async fn scan(&self) -> Result<Scan, WriterError> {
+        let (router, _) = self.started.get().ok_or_else(not_started)?;
+        Scan::begin(router.primaries().await.map_err(|outage| WriterError::NotSent(outage.0))?)
+            .await
+    }
 }
 
 impl CacheWriter for RedisCacheWriter {
@@ -84,10 +92,7 @@ impl CacheWriter for RedisCacheWriter {
             Some(Router::Cluster(cluster)) => {
                 Box::pin(async move { cluster.execute(&ops, called).await })
             }
-            None => {
-                let error = WriterError::NotSent("the writer is not part of a manager".into());
-                Box::pin(std::future::ready(vec![Err(error); ops.len()]))
-            }
+            None => Box::pin(std::future::ready(vec![Err(not_started()); ops.len()])),
         }
     }
 
@@ -109,6 +114,10 @@ impl CacheWriter for RedisCacheWriter {
     fn problem(&self) -> Option<WriterError> {
         self.started.get()?.0.problem()
     }
+}
+
+fn not_started() -> WriterError {
+    WriterError::NotSent("the writer has not been started".into())
 }
 
 impl fmt::Debug for RedisCacheWriter {

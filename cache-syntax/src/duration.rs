@@ -11,3 +11,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, SyntaxError> {
         ))
     })
 }
+
+/// Writes a duration as [`parse_duration`] reads it.
+pub fn format_duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}

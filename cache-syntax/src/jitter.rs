@@ -1,8 +1,9 @@
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::duration::parse_duration;
+use crate::duration::{format_duration, parse_duration};
 use crate::error::SyntaxError;
 
 /// A random change to each entry's lifetime, so that entries filled together expire apart.
@@ -72,6 +73,22 @@ impl Jitter {
                 )))
             }
             _ => Ok(self),
+        }
+    }
+}
+
+impl fmt::Display for Jitter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (direction, spread) = match *self {
+            Self::None => return f.write_str("none"),
+            Self::Shorten(spread) => ("-", spread),
+            Self::Lengthen(spread) => ("+", spread),
+            Self::Around(spread) => ("+-", spread),
+        };
+        match spread {
+            // As an `f32`, 7% does not print as 7.000000000000001%.
+            Spread::Ratio(ratio) => write!(f, "{direction}{}%", (ratio * 100.0) as f32),
+            Spread::Fixed(width) => write!(f, "{direction}{}", format_duration(width)),
         }
     }
 }

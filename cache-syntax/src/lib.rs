@@ -7,10 +7,11 @@ mod duration;
 mod error;
 mod jitter;
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-pub use duration::parse_duration;
+pub use duration::{format_duration, parse_duration};
 pub use error::SyntaxError;
 pub use jitter::{Jitter, Spread};
 
@@ -31,6 +32,11 @@ pub const fn may_be_cache_name(name: &str) -> bool {
         rest = later;
     }
     rest.is_empty() && !name.is_empty() && name.len() <= MAX_SEGMENT_BYTES
+}
+
+/// Takes the spaces off a prefix, and the colon that people often end it with.
+pub fn trim_prefix(prefix: &str) -> &str {
+    prefix.trim().trim_end_matches(':')
 }
 
 /// Checks that `prefix` can start every stored key. Single colons may divide it.
@@ -58,7 +64,7 @@ pub fn check_idle(idle: Duration, ttl: Duration) -> Result<(), SyntaxError> {
     if idle < ttl {
         return Ok(());
     }
-    let [idle, ttl] = [idle, ttl].map(humantime::format_duration);
+    let [idle, ttl] = [idle, ttl].map(format_duration);
     Err(SyntaxError(format!(
         "an `idle` of {idle} has no effect, because `ttl` ends every entry after {ttl}; \
          set a longer `ttl`"
@@ -92,6 +98,25 @@ impl FromStr for Refresh {
             ))),
         }
     }
+}
+
+impl fmt::Display for Refresh {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Inline => "inline",
+            Self::Background => "background",
+            Self::Off => "off",
+        })
+    }
+}
+
+/// Parses a share from 0 to 1, such as `"0.01"` or `"1%"`.
+pub fn parse_share(text: &str) -> Result<f64, SyntaxError> {
+    let (number, whole) = text.trim().strip_suffix('%').map_or((text, 1.0), |text| (text, 100.0));
+    let share = number.trim().parse::<f64>().ok().map(|number| number / whole);
+    share.filter(|share| (0.0..=1.0).contains(share)).ok_or_else(|| {
+        SyntaxError(format!("{text:?} is not a share from 0 to 1; write it like 0.01 or \"1%\""))
+    })
 }
 
 #[cfg(test)]

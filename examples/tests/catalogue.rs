@@ -21,7 +21,11 @@ fn command(folder: &TempDir, variables: &[(&str, &str)]) -> Command {
 
 impl Service {
     fn start(folder: &TempDir, variables: &[(&str, &str)]) -> Self {
-        let mut process = command(folder, variables).stdout(Stdio::piped()).spawn().unwrap();
+        Self::spawn(&mut command(folder, variables))
+    }
+
+    fn spawn(command: &mut Command) -> Self {
+        let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let greeting =
             BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self { process, url: greeting.strip_prefix("listening on ").unwrap().to_owned() }
@@ -88,7 +92,7 @@ fn a_shelf_follows_its_products_without_an_eviction_of_its_own() {
     let [a, b] = [(); 2].map(|()| Service::start(&folder, &[("REDIS_URL", &redis.url())]));
     block_until(|| [&a, &b].iter().all(|copy| copy.get("/health")["notices"] == true));
     assert_eq!(a.get("/shelves/0"), b.get("/shelves/0"));
-    assert_eq!((b.queries(), b.get("/stats")["cache"]["remote_hits"].as_u64()), (0, Some(0)));
+    assert_eq!((b.queries(), b.get("/stats")["caches"][0]["name"].as_str()), (0, Some("shelves")));
     assert_eq!(a.send("PUT", "/products/1", &json!({ "name": "Lamp" })).0, 200);
     assert_eq!(b.get("/shelves/0")["products"][0]["name"], "Lamp");
     assert_eq!(b.send("DELETE", "/products/2", &Value::Null).0, 204);
@@ -130,4 +134,22 @@ fn settings_come_from_a_file_and_the_environment() {
         let error = String::from_utf8_lossy(&ended.stderr);
         assert!(!ended.status.success() && error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_hangup_rereads_the_settings_and_bad_ones_change_nothing() {
+    let folder = TempDir::new().unwrap();
+    let mut process = command(&folder, &[]);
+    let mut service = Service::spawn(process.stderr(Stdio::piped()));
+    let mut log = BufReader::new(service.process.stderr.take().unwrap()).lines();
+    let mut reload = |settings: &str, outcome: &str| {
+        std::fs::write(folder.path().join("cache.toml"), settings).unwrap();
+        signal(&service.process, Signal::HUP);
+        assert!(log.any(|line| line.unwrap().contains(outcome)));
+        service.get("/products/1");
+        (service.get("/stats")["caches"][0]["settings"]["ttl"].clone(), service.queries())
+    };
+    assert_eq!(reload("[caches.products]\nttl = '1 H'", "new settings"), (json!("1h"), 1));
+    assert_eq!(reload("enabled = false\n[defaults]\nwait = '0s'", "`wait`"), (json!("1h"), 1));
+    assert_eq!(reload("enabled = false", "new settings"), (json!("10m"), 2));
 }

@@ -114,7 +114,7 @@ impl<T: Send + Sync + 'static> Access<Arc<T>> {
 }
 
 impl<V> Access<V> {
-    /// Has each value compared in these ways before it goes to the store.
+    /// Has values compared in these ways: with their decoded copies, and with those that they replace.
     #[inline]
     #[must_use]
     pub fn viewed(self, views: Views) -> Self {

@@ -30,7 +30,7 @@ pub fn eviction(manager: Option<&CacheManager>) -> Eviction {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` must be `Clone` to be used here",
     label = "this argument is needed again after the body has run",
-    note = "options that read `result` get a clone, and so does each run of a batch's body",
+    note = "options that read `result` or `error` get a clone",
     note = "derive `Clone`, or take the argument by shared reference"
 )]
 pub trait Again: Clone {}
@@ -41,6 +41,18 @@ impl<T: Clone> Again for T {}
 /// A clone of an argument.
 pub fn again<T: Again>(argument: &T) -> T {
     argument.clone()
+}
+
+/// An owned argument of a batch. Each run of the body gets a clone, or else the only run gets it.
+#[expect(missing_debug_implementations, reason = "an argument need not be `Debug`")]
+pub struct BatchArgument<T>(pub Option<fn(&T) -> T>, pub Option<T>);
+
+impl<T> BatchArgument<T> {
+    /// The argument for the next run.
+    pub fn for_run(&mut self) -> T {
+        let clone = self.0.zip(self.1.as_ref()).map(|(clone, argument)| clone(argument));
+        clone.or_else(|| self.1.take()).expect("a body that takes it runs once")
+    }
 }
 
 /// What a borrowed argument points to, if a spawned task can own a copy of it.

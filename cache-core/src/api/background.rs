@@ -81,7 +81,7 @@ impl<R, V, H> Call<R, V, H> {
 fn allow_detaching(rest: &mut Continuation, is_wanted: bool) {
     if let Some(driver) = rest.driver() {
         let Binding { policy, is_bound_to_task, .. } = &**driver.binding();
-        let is_set = policy.refresh == Refresh::Background && !is_bound_to_task.load(SeqCst);
+        let is_set = policy.get().refresh == Refresh::Background && !is_bound_to_task.load(SeqCst);
         driver.may_detach = is_wanted && is_set && Handle::try_current().is_ok();
     }
 }

@@ -1,81 +1,39 @@
-use std::collections::{BTreeMap, HashMap};
-use std::hash::{BuildHasher, Hash};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::access::Access;
 use super::body;
+use super::collection::{Answers, Collection, Rows};
 use super::continuation::Continuation;
 use super::holding::Holding;
 use super::key::EncodedKey;
 use super::manager::CacheManager;
-use super::probe::Probe;
 use super::returns::Returns;
 use super::site::{Attribute, Site};
-use crate::engine::{Binding, Context, Driver, Loaded, Lookup, Next, Request, ResultOptions, Want};
+use crate::engine::{
+    Binding, Context, Driver, Loaded, Lookup, Next, Reads, Request, ResultOptions, Surroundings,
+    Want,
+};
 use crate::format::{Entry, Fingerprint, Key, Labels, Lookalikes};
 use crate::stats::Counter;
 
-/// What a batch function returns its values in.
-#[diagnostic::on_unimplemented(
-    message = "a batch function cannot return `{Self}`",
-    label = "expected a `HashMap` or `BTreeMap` from key to value, alone or in a `Result`"
-)]
-pub trait BatchMap<K, V>: FromIterator<(K, V)> + IntoIterator<Item = (K, V)> {
-    /// Removes one value.
-    fn take(&mut self, key: &K) -> Option<V>;
-}
-
-#[diagnostic::do_not_recommend]
-impl<K: Eq + Hash, V, S: BuildHasher + Default> BatchMap<K, V> for HashMap<K, V, S> {
-    fn take(&mut self, key: &K) -> Option<V> {
-        self.remove(key)
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<K: Ord, V> BatchMap<K, V> for BTreeMap<K, V> {
-    fn take(&mut self, key: &K) -> Option<V> {
-        self.remove(key)
-    }
-}
-
-/// How a map `M` holds values `V` under keys `K`.
-#[derive(Debug)]
-pub struct Entries<M, K, V> {
-    take: fn(&mut M, &K) -> Option<V>,
-    list: fn(M) -> Vec<(K, V)>,
-    collect: fn(Vec<(K, V)>) -> M,
-}
-
-impl<M> Probe<M> {
-    /// Treats the type as a batch's map.
-    pub fn entries<K, V>(self) -> Entries<M, K, V>
-    where
-        M: BatchMap<K, V>,
-    {
-        Entries { take: M::take, list: Vec::from_iter, collect: M::from_iter }
-    }
-}
-
-impl<M, K, V> Entries<M, K, V> {
-    /// A probe of the value type.
-    pub fn value(&self) -> Probe<V> {
-        Probe::new()
-    }
-}
+const SEVERAL_ROWS: &str = "several items of a batch have one `element_key`; \
+    to cache them, return a map from each key to a `Vec`";
 
 /// The argument that `keys` names.
 pub fn elements<E>(keys: &[E]) -> &[E] {
     keys
 }
 
-/// One call of a batch function that takes elements `E` and returns a map `M` from `K` to `V`.
+/// One call of a batch function that takes elements `E` and returns a collection `M` from `K` to `V`.
 #[expect(missing_debug_implementations, reason = "only generated code has one")]
 pub struct Batch<E, M, K, V> {
-    entries: Entries<M, K, V>,
+    collection: Collection<M, K, V>,
     access: Access<V>,
     binding: Arc<Binding>,
+    want: Want,
     may_read: bool,
+    is_run_once: bool,
     count: usize,
     rest: Continuation,
     /// The element behind each key of the driver.
@@ -84,7 +42,7 @@ pub struct Batch<E, M, K, V> {
     indices: foldhash::HashMap<(Key, bool), (usize, Fingerprint)>,
     /// Further elements with the key at an index.
     repeats: Vec<(E, usize)>,
-    found: Vec<(K, V)>,
+    answers: Answers<K, V>,
 }
 
 impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
@@ -93,29 +51,48 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
         (site, attribute): (&Site, impl Fn() -> Attribute),
         manager: Option<&CacheManager>,
         access: Access<V>,
-        entries: Entries<M, K, V>,
+        collection: Collection<M, K, V>,
         count: usize,
     ) -> Box<Self> {
         Context::with_manager(manager.map(|manager| &manager.0), |manager, around| {
             let binding = site.with(attribute, || access.kind, |site| site.bind(manager));
-            Box::new(Self {
-                entries,
-                access,
-                binding: binding.clone(),
-                may_read: around.may_read && binding.policy.enabled,
-                count,
-                rest: Continuation::of(Driver::new(binding.clone(), Want::ValueOrNone)),
-                elements: Vec::new(),
-                indices: HashMap::default(),
-                repeats: Vec::new(),
-                found: Vec::with_capacity(count),
-            })
+            Self::of((binding, around), Want::ValueOrNone, access, collection, count)
         })
+    }
+
+    pub(super) fn of(
+        (binding, around): (&Arc<Binding>, Surroundings),
+        want: Want,
+        access: Access<V>,
+        collection: Collection<M, K, V>,
+        count: usize,
+    ) -> Box<Self> {
+        let found = Vec::with_capacity(count);
+        Box::new(Self {
+            collection,
+            access,
+            binding: binding.clone(),
+            want,
+            may_read: around.reads != Reads::Skipped && binding.policy.is_enabled(),
+            is_run_once: false,
+            count,
+            rest: Continuation::of(Driver::new(binding.clone(), want)),
+            elements: Vec::new(),
+            indices: HashMap::default(),
+            repeats: Vec::new(),
+            answers: Answers { asked: Vec::new(), found, uncached: Vec::new() },
+        })
+    }
+
+    /// Has the body run at most once, unless it `can_repeat`.
+    pub fn allow_repeats(&mut self, can_repeat: bool) {
+        self.is_run_once |= !can_repeat;
     }
 
     /// Adds an element, which is cached under `key` if `condition` holds.
     pub fn add(&mut self, element: &E, condition: bool, key: &EncodedKey<'_>, labels: &Labels) {
-        let request = Request { want: Want::ValueOrNone, labels, fingerprint: &key.fingerprint };
+        self.answers.asked.extend(self.collection.is_list().then(|| element.clone().into()));
+        let request = Request { want: self.want, labels, fingerprint: &key.fingerprint };
         let key = match key.text {
             Ok(key) => key,
             Err(cause) => {
@@ -125,12 +102,12 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
             }
         };
         let is_cached = condition && self.may_read;
-        let is_nested = self.driver().is_nested();
+        let (is_nested, is_reload) = (self.driver().is_nested(), self.driver().is_reload());
         let hit = &mut |entry: &Entry| {
             let value = entry.value.as_ref().map(self.access.copy);
-            self.found.extend(value.map(|value| (element.clone().into(), value)));
+            self.answers.found.extend(value.map(|value| (element.clone().into(), value)));
         };
-        let lookup = (is_cached && !is_nested).then(|| {
+        let lookup = (is_cached && !is_nested && !is_reload).then(|| {
             let found = self.binding.lookup(key, &request, hit);
             self.binding.or_own_field(found, key, &request, hit)
         });
@@ -142,7 +119,7 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
         let (key, next) = (key.to_key(), self.elements.len());
         if next == 0 {
             // Not before, as a batch that the process can answer needs none of this.
-            let left = self.count - self.found.len();
+            let left = self.count.saturating_sub(self.answers.found.len());
             self.elements.reserve(left);
             self.indices.reserve(left);
             self.driver().reserve(left);
@@ -163,7 +140,12 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
 
     /// The elements that the body must run for next, if any.
     pub async fn missing(&mut self) -> Option<Vec<E>> {
-        (self.rest.advance().await == Next::RunBody).then(|| self.loading())
+        if self.rest.advance().await != Next::RunBody {
+            return None;
+        } else if self.is_run_once {
+            self.driver().load_all_now();
+        }
+        Some(self.loading())
     }
 
     /// Runs the body for those elements. Returns its result if the caller must get that.
@@ -177,18 +159,26 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
     ) -> Option<R> {
         let missing = self.loading();
         let keys = Vec::from_iter(self.driver().loading().map(|(_, key)| key.clone()));
-        let Self { entries, access, found, rest, .. } = self;
-        let for_each_key = |map: Option<M>| {
-            // With no map at all, nothing is known about any element.
-            let mut map = map.ok_or_else(|| (returns.join)(None))?;
-            let loaded = |element: E| {
-                let value = (entries.take)(&mut map, &element.clone().into());
-                body::loaded(value, *access, |value| options(&element, value))
+        let Self { collection, access, answers, rest, binding, .. } = self;
+        let for_each_key = |rows: Option<M>| {
+            // With no collection at all, nothing is known about any element.
+            let rows = rows.ok_or_else(|| (returns.join)(None))?;
+            let Rows { values, further, unasked } =
+                collection.split(rows, missing.iter().cloned().map(K::from).collect());
+            let loaded =
+                |(value, element)| body::loaded(value, *access, |value| options(element, value));
+            let mut loaded = Vec::from_iter(values.into_iter().zip(&missing).map(loaded));
+            for (at, row) in further {
+                binding.namespace.note_once(Counter::Uncacheable, &SEVERAL_ROWS);
+                loaded[at].options.unless = true;
+                answers.uncached.push((missing[at].clone().into(), row));
+            }
+            // A list's `element_key` may simply be the wrong field.
+            let may_be_for = |key: &Key| {
+                !unasked.is_empty() && (collection.is_list() || matches!(key, Key::Text(_)))
             };
-            let (mut loaded, unasked) =
-                (Vec::from_iter(missing.into_iter().map(loaded)), (entries.list)(map));
-            if doubt_absences(&mut loaded, &keys, !unasked.is_empty()) {
-                found.extend(unasked);
+            if doubt_absences(&mut loaded, &keys, &may_be_for) {
+                answers.uncached.extend(unasked);
             }
             Ok(loaded)
         };
@@ -209,13 +199,16 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
     pub fn finish<R>(mut self, returns: Returns<R, M>) -> R {
         let answers: Vec<_> = self.driver().take_answers().collect();
         for (element, index) in self.repeats {
-            self.found
+            self.answers
+                .found
                 .extend(answers[index].as_ref().map(|v| (element.into(), (self.access.copy)(v))));
         }
         for (element, answer) in self.elements.into_iter().zip(answers) {
-            self.found.extend(answer.map(|value| (element.into(), (self.access.take)(value))));
+            self.answers
+                .found
+                .extend(answer.map(|value| (element.into(), (self.access.take)(value))));
         }
-        (returns.join)(Some((self.entries.collect)(self.found)))
+        (returns.join)(Some((self.collection.collect)(self.answers)))
     }
 
     fn loading(&mut self) -> Vec<E> {
@@ -223,22 +216,25 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
         indices.map(|(index, _)| self.elements[index].clone()).collect()
     }
 
-    fn driver(&mut self) -> &mut Driver {
+    pub(super) fn driver(&mut self) -> &mut Driver {
         self.rest.driver().expect("a batch always has a driver")
     }
 }
 
 /// Keeps "not found" from being stored for a key whose row may have come back under another
 /// spelling, as from a database that ignores letter case. Returns whether there is such a key.
-fn doubt_absences(loaded: &mut [Loaded], keys: &[Key], has_unasked_rows: bool) -> bool {
+fn doubt_absences(
+    loaded: &mut [Loaded],
+    keys: &[Key],
+    has_unasked_row: &dyn Fn(&Key) -> bool,
+) -> bool {
     if loaded.iter().all(|loaded| loaded.value.is_some()) {
         return false;
     }
     let found = loaded.iter().zip(keys).filter(|(loaded, _)| loaded.value.is_some());
     let (found, mut has_doubts) = (Lookalikes::from_iter(found.map(|(_, key)| key)), false);
     for (absent, key) in loaded.iter_mut().zip(keys).filter(|(loaded, _)| loaded.value.is_none()) {
-        let is_text = matches!(key, Key::Text(_));
-        absent.options.unless = is_text && has_unasked_rows || found.may_include(key);
+        absent.options.unless = has_unasked_row(key) || found.may_include(key);
         has_doubts |= absent.options.unless;
     }
     has_doubts

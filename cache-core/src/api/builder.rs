@@ -1,7 +1,7 @@
 use std::fmt;
 
 use super::manager::CacheManager;
-use crate::config::{CacheConfig, Settings};
+use crate::config::{CacheConfig, Layer, Layers, Settings};
 use crate::engine::Manager;
 use crate::error::Error;
 use crate::writer::CacheWriter;
@@ -10,7 +10,7 @@ use crate::writer::CacheWriter;
 #[derive(Default)]
 #[must_use]
 pub struct CacheManagerBuilder {
-    settings: Settings,
+    layers: Layers,
     writer: Option<Box<dyn CacheWriter>>,
 }
 
@@ -40,47 +40,54 @@ impl CacheManagerBuilder {
 
     /// Sets the start of every stored key. Default: `cache`.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
-        self.settings(Settings { prefix: Some(prefix.into()), ..Settings::default() })
+        self.set(Settings { prefix: Some(prefix.into()), ..Settings::default() })
     }
 
     /// With `false`, every call runs its body. Evictions still reach the store.
     pub fn enabled(self, enabled: bool) -> Self {
-        self.settings(Settings { enabled: Some(enabled), ..Settings::default() })
+        self.set(Settings { enabled: Some(enabled), ..Settings::default() })
     }
 
     /// Sets what applies where neither an attribute nor [`cache`](Self::cache) says otherwise.
     pub fn defaults(self, defaults: CacheConfig) -> Self {
-        self.settings(Settings { defaults, ..Settings::default() })
+        self.set(Settings { defaults, ..Settings::default() })
     }
 
     /// Sets what applies to one cache, whatever its attributes say.
     ///
     /// The name matches in any letter case, and `_` matches `-`.
     pub fn cache(self, name: impl Into<String>, config: CacheConfig) -> Self {
-        self.settings(Settings { caches: [(name.into(), config)].into(), ..Settings::default() })
+        self.set(Settings { caches: [(name.into(), config)].into(), ..Settings::default() })
     }
 
     /// Applies settings that were read from a file or the environment.
+    ///
+    /// These are the ones that [`CacheManager::reconfigure`] replaces.
     pub fn settings(mut self, settings: Settings) -> Self {
-        self.settings.merge(settings);
+        self.layers.push(Layer::Loaded(settings));
         self
     }
 
     /// Checks the settings. It needs no runtime, and does not wait for the store.
     pub fn build(self) -> Result<CacheManager, Error> {
-        self.settings.check()?;
+        self.layers.merged().check()?;
         Ok(self.assemble())
     }
 
+    fn set(mut self, settings: Settings) -> Self {
+        self.layers.push(Layer::Code(settings));
+        self
+    }
+
     fn assemble(self) -> CacheManager {
-        CacheManager(Manager::start(self.settings, self.writer))
+        CacheManager(Manager::start(self.layers, self.writer))
     }
 }
 
 impl fmt::Debug for CacheManagerBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheManagerBuilder")
-            .field("settings", &self.settings)
+            .field("settings", &self.layers.merged())
             .finish_non_exhaustive()
     }
 }

@@ -44,11 +44,11 @@ impl<T, const SERDE: bool> Form<T, T, Owned<SERDE>> {
 
     /// For a value that stays in the process.
     #[inline]
-    pub fn local(self, measure: Measure) -> Access<T>
+    pub fn local(self, measure: Measure, views: Views) -> Access<T>
     where
         T: LocalValue,
     {
-        Access::owned(measure.0)
+        Access::owned(measure.0).viewed(views)
     }
 
     /// For the value of a `TypedCache`, which knows how to encode it.
@@ -57,7 +57,7 @@ impl<T, const SERDE: bool> Form<T, T, Owned<SERDE>> {
     where
         T: LocalValue,
     {
-        self.local(measure)
+        self.local(measure, Views::default())
     }
 }
 
@@ -73,11 +73,11 @@ impl<T> Form<Arc<T>, T, Shared> {
 
     /// For a value that stays in the process.
     #[inline]
-    pub fn local(self, measure: Measure) -> Access<Arc<T>>
+    pub fn local(self, measure: Measure, views: Views) -> Access<Arc<T>>
     where
         T: Send + Sync + 'static,
     {
-        Access::shared(measure.0)
+        Access::shared(measure.0).viewed(views)
     }
 
     /// For the value of a `TypedCache`, which knows how to encode it.
@@ -86,7 +86,7 @@ impl<T> Form<Arc<T>, T, Shared> {
     where
         T: Send + Sync + 'static,
     {
-        self.local(measure)
+        self.local(measure, Views::default())
     }
 }
 
@@ -108,9 +108,10 @@ impl<V: Deref<Target = T> + From<T>, T: CacheValue> Form<V, T, Wrapped> {
         constructed.access(ValueType::portable::<T>)
     }
 
-    /// For a value that stays in the process. It is cached with its wrapper.
+    /// For a value that stays in the process. It is cached with its wrapper, which the views of
+    /// `T` do not fit.
     #[inline]
-    pub fn local(self, _: Measure) -> Access<V>
+    pub fn local(self, _: Measure, _: Views) -> Access<V>
     where
         V: LocalValue,
     {
@@ -133,8 +134,8 @@ impl<V: Deref<Target = T>, T: CacheValue> Form<V, T, Constructed<V>> {
 
     /// For a value that stays in the process.
     #[inline]
-    pub fn local(self, measure: Measure) -> Access<V> {
-        self.0.access(measure.0)
+    pub fn local(self, measure: Measure, views: Views) -> Access<V> {
+        self.0.access(measure.0).viewed(views)
     }
 
     /// For the value of a `TypedCache`.

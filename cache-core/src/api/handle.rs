@@ -1,5 +1,8 @@
+use std::collections::HashMap;
 use std::fmt::{Debug, Display};
+use std::hash::Hash;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,7 +17,7 @@ use super::returns::Returns;
 use crate::config::CacheConfig;
 use crate::engine::{Binding, Context, Declaration, Manager, NamedCache};
 use crate::error::Error;
-use crate::format::{Invalidation, Key, Labels, Loader, ValueType};
+use crate::format::{Explanation, Invalidation, Key, Labels, Loader, StoredKey, ValueType};
 use crate::stats::Stats;
 
 /// One named cache, from [`CacheManager::cache`](crate::CacheManager::cache).
@@ -40,6 +43,7 @@ pub struct Cache {
     named: Arc<NamedCache>,
     version: u32,
     labels: Labels,
+    ttl: Option<Duration>,
 }
 
 impl CacheManager {
@@ -50,6 +54,7 @@ impl CacheManager {
             named: self.0.cache(name),
             version: 0,
             labels: Labels::new(),
+            ttl: None,
         }
     }
 }
@@ -71,6 +76,19 @@ impl Cache {
     #[must_use]
     pub fn group(self, group: impl Display) -> Self {
         Self { labels: self.labels.group(&group), ..self }
+    }
+
+    /// A copy that gives this lifetime to what it stores. A `ttl` in the cache's own settings caps it.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), cache_core::Error> {
+    /// let codes = cache_core::CacheManager::current().cache("codes");
+    /// codes.with_ttl(std::time::Duration::from_secs(30)).put(&7, 1234u32).await?;
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn with_ttl(&self, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self.clone() }
     }
 
     /// The cached value. It never waits for a load.
@@ -119,6 +137,39 @@ impl Cache {
         manual::load(self, key, (Returns::result_option, Access::portable), load).await
     }
 
+    /// Like [`get`](Self::get), in one round trip. Keys without a value are left out.
+    pub async fn get_many<K: CacheKey + Debug + Clone + Eq + Hash, T: CacheValue>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+    ) -> Result<HashMap<K, T>, Error> {
+        manual::peek_many(self, keys, Access::portable()).await
+    }
+
+    /// The cached values, with what `load` gives for the other keys.
+    ///
+    /// `load` runs at most once. A key that it leaves out is cached as "not found".
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), cache_core::Error> {
+    /// let prices = cache_core::CacheManager::current().cache("prices");
+    /// let load = async |ids: Vec<u32>| Ok::<_, cache_core::Error>(ids.into_iter().map(|id| (id, id * 100)).collect());
+    /// let found = prices.get_or_load_many([7, 8], load).await?;
+    /// assert_eq!(found[&8], 800);
+    /// assert_eq!(prices.get_many([7, 8, 9]).await?, found);
+    /// # Ok(()) }
+    /// ```
+    pub async fn get_or_load_many<K, T: CacheValue + Debug, E, F>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+        load: impl FnOnce(Vec<K>) -> F,
+    ) -> Result<HashMap<K, T>, E>
+    where
+        K: CacheKey + Debug + Clone + Eq + Hash,
+        F: Future<Output = Result<HashMap<K, T>, E>>,
+    {
+        manual::load_many(self, keys, Access::portable(), load).await
+    }
+
     /// Replaces the entry, and voids any load of it that is under way.
     ///
     /// It cannot know when `value` was read. Where two writers may race, use `#[cache_put]`, which
@@ -157,6 +208,36 @@ impl Cache {
         Ok(Context::eviction(&self.manager, vec![target]).apply().await?)
     }
 
+    /// What the process and the store hold for this key, of any value type, and whether it can answer.
+    ///
+    /// It changes nothing, and counts as neither a hit nor a miss.
+    ///
+    /// ```
+    /// # use cache_core::{CacheManager, EntryState, VoidedBy};
+    /// # #[tokio::main] async fn main() -> Result<(), cache_core::Error> {
+    /// let (manager, prices) = (CacheManager::current(), CacheManager::current().cache("prices"));
+    /// prices.clone().tags(["sale"]).put(&7, 1299u32).await?;
+    /// manager.evict_tag("sale").await?;
+    /// let explanation = prices.explain(&7).await?;
+    /// assert_eq!(explanation.state, EntryState::Void);
+    /// assert_eq!(explanation.records[0].voided_by, [VoidedBy::Tag("sale".into())]);
+    /// # Ok(()) }
+    /// ```
+    pub async fn explain(&self, key: &(impl CacheKey + ?Sized)) -> Result<Explanation, Error> {
+        self.explain_stored(&StoredKey::of(key)?).await
+    }
+
+    /// Like [`explain`](Self::explain), for a key that is known only as text.
+    pub async fn explain_stored(&self, key: &StoredKey) -> Result<Explanation, Error> {
+        Ok(self.manager.explain(self.name()?, &key.0).await?)
+    }
+
+    /// Like [`evict`](Self::evict), for a key that is known only as text.
+    pub async fn evict_stored(&self, key: &StoredKey) -> Result<(), Error> {
+        let target = Invalidation::Entry { cache: self.name()?.into(), key: key.0.clone() };
+        Ok(Context::eviction(&self.manager, vec![target]).apply().await?)
+    }
+
     /// What this cache has done in this process, through attributes and handles alike.
     pub fn stats(&self) -> Stats {
         self.named.namespace.stats()
@@ -179,6 +260,7 @@ impl Cache {
                 name: &self.named.namespace.name,
                 version: self.version,
                 loader: Loader::default(),
+                function: None,
                 has_ttl_from: false,
                 config: CacheConfig::new(),
                 value_type: (kind.describe)(),
@@ -191,6 +273,11 @@ impl Handle for Cache {
     #[inline]
     fn labels(&self) -> &Labels {
         &self.labels
+    }
+
+    #[inline]
+    fn own_ttl(&self) -> Option<Duration> {
+        self.ttl
     }
 
     fn check_name(&self) -> Result<(), Error> {

@@ -3,7 +3,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::clock::{Moment, Nanos};
-use crate::engine::{Context, Eviction, Global, Manager, Namespace};
+use crate::config::Settings;
+use crate::engine::{Context, Eviction, Global, Manager, Mismatch, Namespace};
 use crate::error::Error;
 use crate::format::{Invalidation, Label, LabelKind};
 use crate::writer::{Op, Reply, WriterError};
@@ -92,6 +93,35 @@ impl CacheManager {
         Context::bypass(future)
     }
 
+    /// Runs `future` with this manager, so that its cached calls run their bodies and store.
+    ///
+    /// Use it to warm a cache, or to reload an entry now. Other callers go on getting the old value
+    /// meanwhile, and it stays if the body fails. A value that has changed ends all that was computed
+    /// from the old one, as an eviction does. Calls inside those bodies are reloaded too, each once.
+    ///
+    /// ```
+    /// # use cache_core::{CacheManager, cacheable};
+    /// #[cacheable(name = "prices")]
+    /// async fn price(id: u64) -> u32 { 1299 }
+    ///
+    /// # #[tokio::main] async fn main() {
+    /// let manager = CacheManager::current();
+    /// price(7).await;
+    /// manager.refresh(price(7)).await;
+    /// assert_eq!(manager.cache("prices").stats().loads, 2);
+    /// # }
+    /// ```
+    pub fn refresh<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        self.scope(Context::refresh(future))
+    }
+
+    /// The functions whose cached answers [`verify`](crate::CacheConfig::verify) has found to be wrong.
+    ///
+    /// An eviction has 2 seconds to explain a difference, so this first waits for those that are newer.
+    pub async fn mismatches(&self) -> Vec<Mismatch> {
+        self.0.verifier.mismatches().await
+    }
+
     /// Runs `future`, which should include a database transaction's commit.
     ///
     /// Inside it, cached calls run their bodies and store nothing, so uncommitted rows are never
@@ -99,6 +129,23 @@ impl CacheManager {
     /// covers every call in `future`, whatever its manager.
     pub fn transaction<F: Future>(&self, future: F) -> impl Future<Output = F::Output> {
         Context::transaction(future)
+    }
+
+    /// Changes this process's settings, from the next call on.
+    ///
+    /// They replace those from the builder's [`settings`](crate::CacheManagerBuilder::settings) or
+    /// an earlier call of this, so a setting that is left out goes back to what the code says. After
+    /// an error, nothing has changed. `prefix` and `codec` cannot change.
+    ///
+    /// ```
+    /// # use cache_core::{CacheConfig, CacheManager, Settings};
+    /// let mut settings = Settings::default();
+    /// settings.caches.insert("products".into(), CacheConfig::new().enabled(false));
+    /// CacheManager::current().reconfigure(settings)?;
+    /// # Ok::<_, cache_core::Error>(())
+    /// ```
+    pub fn reconfigure(&self, settings: Settings) -> Result<(), Error> {
+        self.0.reconfigure(settings)
     }
 
     /// Evicts every entry with this tag, in all caches, in O(1).
@@ -180,7 +227,7 @@ impl CacheManager {
 impl fmt::Debug for CacheManager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheManager")
-            .field("settings", &self.0.settings)
+            .field("settings", &self.0.configuration.read().settings)
             .field("has_writer", &self.0.shared.is_some())
             .finish()
     }

@@ -10,10 +10,12 @@ mod batch;
 mod body;
 mod builder;
 mod call;
+mod collection;
 mod continuation;
 mod form;
 mod handle;
 mod holding;
+mod inventory;
 mod key;
 mod key_of;
 #[cfg(feature = "tower")]
@@ -32,6 +34,7 @@ mod typed_checks;
 pub use self::access::CacheValue;
 pub use self::builder::CacheManagerBuilder;
 pub use self::handle::Cache;
+pub use self::inventory::{CacheInfo, CallSite};
 pub use self::key::CacheKey;
 pub use self::key_of::KeyOf;
 #[cfg(feature = "tower")]
@@ -43,7 +46,7 @@ pub use self::typed::TypedCache;
 /// What the attributes expand to.
 pub(crate) mod expansion {
     pub use super::access::{copy, take};
-    pub use super::arguments::{again, borrowed, detached, eviction, manager};
+    pub use super::arguments::{BatchArgument, again, borrowed, detached, eviction, manager};
     pub use super::background::KeyCheck;
     pub use super::batch::{Batch, elements};
     pub use super::call::{Call, any_error, no_error, no_result_options};

@@ -20,7 +20,7 @@ use super::arguments::OutsideKey;
 use super::form::{Constructed, Form, Measure, Owned, Shared, Wrapped};
 use super::holding::Holding;
 use super::key::{DebugFn, HashFn};
-use super::returns::Returns;
+use super::returns::{HasError, Returns, Split};
 use crate::format::{EqualFn, ValueType, Views};
 
 #[derive(Debug)]
@@ -36,6 +36,21 @@ impl<T: ?Sized> Probe<T> {
     #[inline]
     pub fn of(_: &T) -> Self {
         Self::new()
+    }
+}
+
+impl<R> Probe<R> {
+    /// For a `Result` with an error that means "not found", which `split` and `join` know.
+    #[inline]
+    pub fn with_not_found<V, E>(
+        self,
+        split: Split<Result<V, E>, V>,
+        join: fn(Option<V>) -> Result<V, E>,
+    ) -> Returns<Result<V, E>, V>
+    where
+        R: HasError<V, E>,
+    {
+        Returns::with_not_found(split, join)
     }
 }
 
@@ -109,6 +124,9 @@ rows! {
     }
     NoKeyHash<T: ?Sized> for Probe<T> { key_hash -> Option<HashFn<T>> = None }
 
+    ArgumentClone<T> for &Probe<T> where [T: Clone] { argument_clone -> Option<fn(&T) -> T> = Some(T::clone) }
+    NoArgumentClone<T> for Probe<T> { argument_clone -> Option<fn(&T) -> T> = None }
+
     MeasureDeep<T> for &&Probe<T> where [T: Serialize + 'static] {
         measure -> Measure = Measure(ValueType::measurable::<T>)
     }
@@ -177,12 +195,12 @@ impl<T: ?Sized> ArgumentIsResource for Probe<T> {}
 pub mod traits {
     pub use super::super::key::{UnusableKeyPart as _, UsableKeyPart as _};
     pub use super::{
-        ArgumentIsData as _, ArgumentIsResource as _, FormOpaque as _, FormOwned as _,
-        FormShared as _, FormWrapped as _, HoldingAnyway as _, HoldingOk as _, HoldingSend as _,
-        IgnoresConstructor as _, KeyDebug as _, KeyHash as _, MeasureDeep as _, MeasureResult as _,
-        MeasureShallow as _, NoKeyDebug as _, NoKeyHash as _, NoValueDebug as _, NoValueEqual as _,
-        NoValueHash as _, ReturnsOption as _, ReturnsPlain as _, ReturnsResult as _,
-        ReturnsResultOption as _, UsesConstructor as _, ValueDebug as _, ValueEqual as _,
-        ValueHash as _,
+        ArgumentClone as _, ArgumentIsData as _, ArgumentIsResource as _, FormOpaque as _,
+        FormOwned as _, FormShared as _, FormWrapped as _, HoldingAnyway as _, HoldingOk as _,
+        HoldingSend as _, IgnoresConstructor as _, KeyDebug as _, KeyHash as _, MeasureDeep as _,
+        MeasureResult as _, MeasureShallow as _, NoArgumentClone as _, NoKeyDebug as _,
+        NoKeyHash as _, NoValueDebug as _, NoValueEqual as _, NoValueHash as _, ReturnsOption as _,
+        ReturnsPlain as _, ReturnsResult as _, ReturnsResultOption as _, UsesConstructor as _,
+        ValueDebug as _, ValueEqual as _, ValueHash as _,
     };
 }

@@ -6,7 +6,7 @@ use super::continuation::Continuation;
 use super::key::EncodedKey;
 use super::site::Instance;
 use crate::engine::{
-    Binding, Context, Driver, Global, Lookup, Manager, Request, Surroundings, Want,
+    Binding, Context, Driver, Global, Lookup, Manager, Reads, Request, Surroundings, Want,
 };
 use crate::format::{Entry, KeyRef, Labels};
 use crate::stats::Counter;
@@ -46,37 +46,42 @@ impl<'a> Query<'a> {
         manager: Option<&Arc<Manager>>,
     ) -> Option<Continuation> {
         Context::with_manager(manager, |manager, around| match around {
-            Surroundings { may_read: false, is_nested: false } => Some(Continuation::UNCACHED),
+            Surroundings { reads: Reads::Skipped, is_nested: false } => {
+                Some(Continuation::UNCACHED)
+            }
             _ => self.ask_in(around, site.bind(manager)),
         })
     }
 
     #[inline(always)]
     fn ask_in(&mut self, around: Surroundings, binding: &Arc<Binding>) -> Option<Continuation> {
-        match around.is_nested.then(|| self.nested(around, binding)).flatten() {
-            None if around.may_read => self.ask(binding),
-            nested => nested.or(Some(Continuation::UNCACHED)),
+        match (around != Surroundings::PLAIN).then(|| self.in_block(around, binding)).flatten() {
+            None => self.ask(binding),
+            rest => rest,
         }
     }
 
-    /// The whole call, if a body depends on it.
+    /// The whole call, if a body depends on it or it must not simply be looked up.
     #[inline(never)]
-    fn nested(&self, around: Surroundings, binding: &Arc<Binding>) -> Option<Continuation> {
-        let (key, mut driver) = (self.key.text.ok()?, Driver::new(binding.clone(), self.want));
-        driver.is_nested().then(|| {
-            driver.add_nested(
-                key.to_key(),
-                &self.request(),
-                around.may_read && binding.policy.enabled,
-            );
-            Continuation::of(driver)
-        })
+    fn in_block(&self, around: Surroundings, binding: &Arc<Binding>) -> Option<Continuation> {
+        let is_cached = around.reads != Reads::Skipped && binding.policy.is_enabled();
+        let uncached = (!is_cached).then_some(Continuation::UNCACHED);
+        let Ok(key) = self.key.text else { return uncached };
+        let mut driver = Driver::new(binding.clone(), self.want);
+        if driver.is_nested() {
+            driver.add_nested(key.to_key(), &self.request(), is_cached);
+        } else if is_cached && driver.is_reload() {
+            driver.add(key.to_key(), &self.request(), None, false);
+        } else {
+            return uncached;
+        }
+        Some(Continuation::of(driver))
     }
 
     #[inline(always)]
     fn ask(&mut self, binding: &Arc<Binding>) -> Option<Continuation> {
         match self.key.text {
-            _ if !binding.policy.enabled => Some(Continuation::UNCACHED),
+            _ if !binding.policy.is_enabled() => Some(Continuation::UNCACHED),
             // One arm for each kind of key keeps it in registers, which is faster than copying the enum.
             Ok(KeyRef::Number(number)) => self.look_up(binding, KeyRef::Number(number)),
             Ok(KeyRef::Text(text)) => self.look_up(binding, KeyRef::Text(text)),

@@ -5,10 +5,12 @@ use crate::engine::Want;
 pub struct Returns<R, V> {
     pub(crate) want: Want,
     /// Gives back an `Err` as it is.
-    pub(super) split: fn(R) -> Result<Option<V>, R>,
+    pub(super) split: Split<R, V>,
     pub(crate) join: fn(Option<V>) -> R,
     peek: fn(&R) -> Option<&V>,
 }
+
+pub(super) type Split<R, V> = fn(R) -> Result<Option<V>, R>;
 
 const FOUND: &str = "a caller that wants a value is never answered with \"not found\"";
 
@@ -37,6 +39,14 @@ impl<V, E> Returns<Result<V, E>, V> {
             peek: |result| result.as_ref().ok(),
         }
     }
+
+    #[inline]
+    pub(super) fn with_not_found(
+        split: Split<Result<V, E>, V>,
+        join: fn(Option<V>) -> Result<V, E>,
+    ) -> Self {
+        Self { want: Want::ValueOrNone, split, join, ..Self::result() }
+    }
 }
 
 impl<V, E> Returns<Result<Option<V>, E>, V> {
@@ -50,6 +60,16 @@ impl<V, E> Returns<Result<Option<V>, E>, V> {
         }
     }
 }
+
+/// A return type that `not_found` can be used with.
+#[diagnostic::on_unimplemented(
+    message = "`not_found` names an error, but the function returns `{Self}`",
+    label = "it needs a function that returns a `Result`"
+)]
+pub trait HasError<V, E> {}
+
+#[diagnostic::do_not_recommend]
+impl<V, E> HasError<V, E> for Result<V, E> {}
 
 /// A return type that has an error.
 #[diagnostic::on_unimplemented(

@@ -54,7 +54,8 @@ impl Attribute {
         let loader = Loader::new(self.sharing, &function, self.result_tags);
         let mut value_type = self.value_type.unwrap_or(kind.describe)();
         value_type.encoding.take_if(|_| self.is_local);
-        Declaration { name, version, loader, has_ttl_from, config, value_type }
+        let function = loader.is_function().then(|| function.path.into());
+        Declaration { name, version, loader, function, has_ttl_from, config, value_type }
     }
 }
 

@@ -1,5 +1,7 @@
 use std::any::TypeId;
+use std::collections::HashMap;
 use std::fmt::{self, Debug, Display};
+use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +23,7 @@ use super::site::{Attribute, Instance, Site};
 use crate::config::{CacheConfig, with_settings};
 use crate::engine::{Binding, Context, Manager};
 use crate::error::Error;
-use crate::format::{Codec, Labels, ValueType};
+use crate::format::{Codec, Explanation, Labels, ValueType};
 use crate::stats::Stats;
 
 /// A cache whose name, key type, value type and settings are declared once, in a `static`.
@@ -51,6 +53,7 @@ use crate::stats::Stats;
 pub struct TypedCache<K, V> {
     pub(super) attribute: Attribute,
     labels: Labels,
+    own_ttl: Option<Duration>,
     site: OnceRef<'static, Site>,
     types: PhantomData<fn(&K) -> V>,
 }
@@ -86,6 +89,7 @@ impl<K: Serialize, V: Send + Sync + 'static> TypedCache<K, V> {
         Self {
             attribute: Attribute::new(name),
             labels: Labels::new(),
+            own_ttl: None,
             site: OnceRef::new(),
             types: PhantomData,
         }
@@ -130,6 +134,15 @@ impl<K, V> TypedCache<K, V> {
         V: 'static,
     {
         self.with_labels(self.labels.clone().group(&group))
+    }
+
+    /// As [`Cache::with_ttl`].
+    #[must_use]
+    pub fn with_ttl(&self, ttl: Duration) -> Self
+    where
+        V: 'static,
+    {
+        Self { own_ttl: Some(ttl), ..self.with_labels(self.labels.clone()) }
     }
 
     const fn changed(mut self) -> Self {
@@ -182,6 +195,31 @@ impl<K, V: Send + Sync + 'static> TypedCache<K, V> {
         manual::load(self, key, (Returns::result_option, Self::access), load).await
     }
 
+    /// As [`Cache::get_many`].
+    pub async fn get_many<Via, Q: KeyOf<K, Via> + Debug + Clone + Eq + Hash>(
+        &self,
+        keys: impl IntoIterator<Item = Q>,
+    ) -> Result<HashMap<Q, V>, Error>
+    where
+        V: Clone,
+    {
+        manual::peek_many(self, keys, Self::access()).await
+    }
+
+    /// As [`Cache::get_or_load_many`].
+    pub async fn get_or_load_many<Via, Q, E, F>(
+        &self,
+        keys: impl IntoIterator<Item = Q>,
+        load: impl FnOnce(Vec<Q>) -> F,
+    ) -> Result<HashMap<Q, V>, E>
+    where
+        Q: KeyOf<K, Via> + Debug + Clone + Eq + Hash,
+        F: Future<Output = Result<HashMap<Q, V>, E>>,
+        V: Clone + Debug,
+    {
+        manual::load_many(self, keys, Self::access(), load).await
+    }
+
     /// As [`Cache::put`].
     pub async fn put<Via>(
         &self,
@@ -212,6 +250,14 @@ impl<K, V: Send + Sync + 'static> TypedCache<K, V> {
         self.untyped().clear().await
     }
 
+    /// As [`Cache::explain`].
+    pub async fn explain<Via>(
+        &self,
+        key: &(impl KeyOf<K, Via> + ?Sized),
+    ) -> Result<Explanation, Error> {
+        self.untyped().explain(key).await
+    }
+
     /// As [`Cache::stats`].
     pub fn stats(&self) -> Stats {
         self.untyped().stats()
@@ -239,7 +285,13 @@ impl<K, V: 'static> TypedCache<K, V> {
     fn with_labels(&self, labels: Labels) -> Self {
         let site = OnceRef::new();
         site.get_or_init(|| self.site());
-        Self { attribute: self.attribute.clone(), labels, site, types: PhantomData }
+        Self {
+            attribute: self.attribute.clone(),
+            labels,
+            own_ttl: self.own_ttl,
+            site,
+            types: PhantomData,
+        }
     }
 
     #[inline]
@@ -273,6 +325,11 @@ impl<K, V: 'static> Handle for TypedCache<K, V> {
     #[inline]
     fn labels(&self) -> &Labels {
         &self.labels
+    }
+
+    #[inline]
+    fn own_ttl(&self) -> Option<Duration> {
+        self.own_ttl
     }
 
     fn check_name(&self) -> Result<(), Error> {

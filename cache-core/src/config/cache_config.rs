@@ -1,9 +1,10 @@
 use std::time::Duration;
 
 use cache_syntax::{Jitter, Refresh};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::text;
+use crate::clock::LONGEST;
 use crate::format::Codec;
 
 macro_rules! cache_config {
@@ -11,7 +12,7 @@ macro_rules! cache_config {
         /// Settings for one cache, or the defaults for all.
         ///
         /// Each setting comes from the manager's entry for the cache if that sets it, else from
-        /// the attribute, else from the manager's defaults. It deserializes from the attribute's
+        /// the attribute, else from the manager's defaults. It serializes and deserializes in the attribute's
         /// syntax, such as `ttl = "1h 30m"`.
         ///
         /// ```
@@ -19,11 +20,15 @@ macro_rules! cache_config {
         /// # use cache_core::CacheConfig;
         /// let config = CacheConfig::default().ttl(Duration::from_secs(600)).near(true);
         /// ```
-        #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+        #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
         #[serde(default, deny_unknown_fields)]
         #[must_use]
+        #[non_exhaustive]
         pub struct CacheConfig {
-            $(#[serde(deserialize_with = $parser)] pub(crate) $name: Option<$type>,)*
+            $($(#[$doc])*
+            #[serde(deserialize_with = $parser, serialize_with = "text::write")]
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub $name: Option<$type>,)*
         }
 
         impl CacheConfig {
@@ -87,6 +92,9 @@ macro_rules! with_settings {
             outage_ttl: Duration = "text::duration",
             /// Repeats each eviction after this long, for bodies that read a replica. Default: off.
             replica_lag: Duration = "text::duration",
+            /// The share of hits, from 0 to 1, that also run the body, to find entries that are
+            /// wrong. Default: 0.
+            verify: f64 = "text::share",
             /// Keeps copies of shared entries in the process. Default: `false`.
             near: bool = "text::flag",
             /// The longest that a near copy is served without asking the store. Default: 2 seconds.
@@ -112,6 +120,32 @@ pub(crate) use with_settings;
 with_settings!(cache_config);
 
 impl CacheConfig {
+    /// These settings, with the built-in default for each gap that has one.
+    pub(crate) fn or_built_in(&self) -> Self {
+        let (secs, ttl) = (Duration::from_secs, self.ttl.unwrap_or(cache_syntax::DEFAULT_TTL));
+        let built_in = Self::new()
+            .enabled(true)
+            .sync(true)
+            .ttl(ttl)
+            .none_ttl(secs(30))
+            .jitter(Jitter::default())
+            .group_max_age(ttl.saturating_mul(4).min(LONGEST.max(ttl)))
+            .refresh(Refresh::default())
+            .beta(1.0)
+            .lease(secs(5))
+            .wait(secs(30))
+            .outage_ttl(secs(30))
+            .verify(0.0)
+            .near(false)
+            .near_ttl(secs(2))
+            .max_entries(100_000)
+            .max_bytes(128 << 20)
+            .max_stored_bytes(8 << 20)
+            .codec(Codec::default())
+            .lossy(false);
+        self.or(&built_in)
+    }
+
     /// Names the first setting that cannot work.
     pub(crate) fn check(&self) -> Result<(), String> {
         let ttl = self.ttl.unwrap_or(cache_syntax::DEFAULT_TTL);
@@ -125,6 +159,10 @@ impl CacheConfig {
                 "`lease` must be at least 10ms",
             ),
             (self.wait.is_some_and(|wait| wait.is_zero()), "`wait` must not be zero"),
+            (
+                self.verify.is_some_and(|share| !(0.0..=1.0).contains(&share)),
+                "`verify` must be a share from 0 to 1",
+            ),
             (self.max_loads == Some(0), "`max_loads` must be at least 1"),
             (
                 self.beta.is_some_and(|beta| !beta.is_finite() || beta < 0.0),

@@ -10,6 +10,8 @@ use crate::runtime::random;
 /// The settings of one call site, with every gap filled.
 #[derive(Debug, Clone)]
 pub(crate) struct Policy {
+    /// What the rest is made from.
+    pub(crate) settings: CacheConfig,
     pub(crate) enabled: bool,
     pub(crate) sync: bool,
     ttl: Nanos,
@@ -18,6 +20,8 @@ pub(crate) struct Policy {
     none_ttl: Nanos,
     /// The oldest "not found" and the oldest value that its explicit settings allow a reader.
     age_limits: [Nanos; 2],
+    /// The same for the entries that it stored itself.
+    own_age_limits: [Nanos; 2],
     jitter: Jitter,
     idle: Nanos,
     group_max_age: Nanos,
@@ -28,14 +32,33 @@ pub(crate) struct Policy {
     pub(crate) lease: Nanos,
     pub(crate) wait: Nanos,
     pub(crate) outage_ttl: Nanos,
-    pub(crate) near: bool,
+    pub(crate) verify: f64,
+    /// Whether the in-process tier holds entries, alone or as a near cache.
+    pub(crate) uses_memory: bool,
     pub(crate) near_ttl: Nanos,
+    pub(crate) max_loads: Option<MaxLoads>,
     pub(crate) max_entries: u64,
     pub(crate) max_bytes: u64,
     pub(crate) max_stored_bytes: u64,
     pub(crate) codec: Codec,
     pub(crate) lossy: bool,
     pub(crate) compress_above: Option<u64>,
+}
+
+/// A `max_loads`. Where call sites differ, the least of these applies to them all.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum MaxLoads {
+    Explicit(u32),
+    Default(u32),
+}
+
+/// What a call site is, whatever its settings.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct SiteFacts {
+    /// Whether its entries go to a store.
+    pub(crate) is_shared: bool,
+    /// Whether it knows its own entries, and they take their lifetimes from its settings alone.
+    pub(crate) sets_own_lifetimes: bool,
 }
 
 /// What a loaded value contributes to its own lifetime.
@@ -48,47 +71,63 @@ pub(crate) struct ValueFacts {
 }
 
 impl Policy {
-    pub(crate) fn new(explicit: &CacheConfig, defaults: &CacheConfig) -> Self {
-        let config = explicit.or(defaults);
-        let or_secs = |set: Option<Duration>, secs| set.unwrap_or(Duration::from_secs(secs)).into();
-        let ttl = config.ttl.unwrap_or(cache_syntax::DEFAULT_TTL);
+    pub(crate) fn new(explicit: &CacheConfig, defaults: &CacheConfig, site: SiteFacts) -> Self {
+        let config = explicit.or(defaults).or_built_in();
+        let time = |set: Option<Duration>| Nanos::from(set.unwrap_or_default());
         let mut policy = Self {
             age_limits: [Nanos(u64::MAX); 2],
-            lossy: config.lossy.unwrap_or(false),
-            enabled: config.enabled.unwrap_or(true),
-            sync: config.sync.unwrap_or(true),
-            ttl: ttl.into(),
+            own_age_limits: [Nanos(u64::MAX); 2],
+            lossy: config.lossy.unwrap_or_default(),
+            enabled: config.enabled.unwrap_or_default(),
+            sync: config.sync.unwrap_or_default(),
+            ttl: time(config.ttl),
             explicit_ttl: explicit.ttl.map(Nanos::from),
-            none_ttl: or_secs(config.none_ttl, 30),
+            none_ttl: time(config.none_ttl),
             jitter: config.jitter.unwrap_or_default(),
-            idle: or_secs(config.idle, 0),
-            group_max_age: config.group_max_age.unwrap_or(ttl.saturating_mul(4)).into(),
+            idle: time(config.idle),
+            group_max_age: time(config.group_max_age),
             refresh: config.refresh.unwrap_or_default(),
-            beta: config.beta.unwrap_or(1.0),
+            beta: config.beta.unwrap_or_default(),
             // A record's lifetime and this together must stay within the longest time.
-            stale_if_error: config.stale_if_error.unwrap_or_default().min(LONGEST / 2).into(),
+            stale_if_error: time(config.stale_if_error).min((LONGEST / 2).into()),
             soft_timeout: config.soft_timeout.map(Nanos::from),
-            lease: or_secs(config.lease, 5),
-            wait: or_secs(config.wait, 30),
-            outage_ttl: or_secs(config.outage_ttl, 30),
-            near: config.near.unwrap_or(false),
-            near_ttl: or_secs(config.near_ttl, 2),
-            max_entries: config.max_entries.unwrap_or(100_000),
-            max_bytes: config.max_bytes.unwrap_or(128 << 20),
-            max_stored_bytes: config.max_stored_bytes.unwrap_or(8 << 20),
+            lease: time(config.lease),
+            wait: time(config.wait),
+            outage_ttl: time(config.outage_ttl),
+            verify: config.verify.unwrap_or_default(),
+            uses_memory: !site.is_shared || config.near.unwrap_or_default(),
+            near_ttl: time(config.near_ttl),
+            max_loads: (explicit.max_loads.map(MaxLoads::Explicit))
+                .or(defaults.max_loads.map(MaxLoads::Default)),
+            max_entries: config.max_entries.unwrap_or_default(),
+            max_bytes: config.max_bytes.unwrap_or_default(),
+            max_stored_bytes: config.max_stored_bytes.unwrap_or_default(),
             codec: config.codec.unwrap_or_default(),
             compress_above: config.compress_above,
+            settings: config,
         };
         let [none, value] = [explicit.none_ttl, explicit.ttl]
             .map(|ttl| ttl.map_or(Nanos(u64::MAX), |ttl| policy.longest(ttl.into())));
         policy.age_limits = [none.min(value), value];
+        policy.own_age_limits = match site.sets_own_lifetimes {
+            // The defaults count too, as they may have been lowered since.
+            true => [false, true].map(|is_found| policy.longest_lifetime(is_found)),
+            false => policy.age_limits,
+        };
         policy
     }
 
-    /// The oldest entry that a reader takes, whoever stored it.
-    #[inline(always)]
-    pub(crate) fn age_limit(&self, is_found: bool) -> Nanos {
-        self.age_limits[usize::from(is_found)]
+    /// For one call that gives its own `ttl`. An explicit one still caps it, as readers go by that.
+    pub(crate) fn with_ttl(&self, ttl: Duration) -> Self {
+        Self {
+            ttl: self.explicit_ttl.map_or(ttl.into(), |cap| cap.min(ttl.into())),
+            ..self.clone()
+        }
+    }
+
+    /// The oldest entry that a reader takes, though it was stored to live longer.
+    pub(crate) fn age_limit(&self, is_found: bool, is_own: bool) -> Nanos {
+        (if is_own { self.own_age_limits } else { self.age_limits })[usize::from(is_found)]
     }
 
     /// The longest that an entry would live if it were loaded now, without `ttl_from`.
@@ -160,7 +199,7 @@ mod tests {
         for (form, shortest, longest) in [("-10%", 90, 100), ("+-10%", 90, 110), ("+3m", 100, 280)]
         {
             let config = CacheConfig::default().jitter(form.parse().unwrap());
-            let policy = Policy::new(&config, &config);
+            let policy = Policy::new(&config, &config, SiteFacts::default());
             let [shortest, longest] = [shortest, longest].map(|secs: u64| secs * 1_000_000_000);
             let mut rng = StdRng::seed_from_u64(1);
             let mut tenths = [0; 10];

@@ -7,7 +7,8 @@ use super::cache_config::CacheConfig;
 use super::text;
 use crate::error::Error;
 
-/// A manager's settings as data, for [`CacheManagerBuilder::settings`].
+/// A manager's settings as data, for [`CacheManagerBuilder::settings`] and
+/// [`CacheManager::reconfigure`](crate::CacheManager::reconfigure).
 ///
 /// An unknown field is an error that names it.
 ///
@@ -42,7 +43,7 @@ pub struct Settings {
 
 impl Settings {
     /// Lays `newer` over these settings, field by field.
-    pub(crate) fn merge(&mut self, newer: Self) {
+    pub(super) fn merge(&mut self, newer: Self) {
         self.enabled = newer.enabled.or(self.enabled);
         self.prefix = newer.prefix.or(self.prefix.take());
         self.defaults = newer.defaults.or(&self.defaults);
@@ -53,8 +54,7 @@ impl Settings {
     }
 
     pub(crate) fn prefix(&self) -> &str {
-        // "shop:" is a common way to write a prefix.
-        self.prefix.as_deref().map_or("cache", |prefix| prefix.trim().trim_end_matches(':'))
+        self.prefix.as_deref().map_or("cache", cache_syntax::trim_prefix)
     }
 
     /// What the manager sets for this cache alone.

@@ -1,10 +1,12 @@
-//! Reads settings from files and the environment, where any scalar may arrive as text.
+//! Settings as text. From files and the environment, any scalar may arrive as that.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::Duration;
 
+use cache_syntax::{Jitter, Refresh};
 use serde::de::{Deserializer, Error, Visitor};
+use serde::{Serialize, Serializer};
 
 use crate::error::Error as CacheError;
 use crate::format::Codec;
@@ -21,6 +23,10 @@ where
     T: FromStr<Err: Display>,
 {
     read(source, str::parse)
+}
+
+pub(super) fn share<'de, D: Deserializer<'de>>(source: D) -> Setting<'de, f64, D> {
+    read(source, cache_syntax::parse_share)
 }
 
 pub(super) fn size<'de, D: Deserializer<'de>>(source: D) -> Setting<'de, u64, D> {
@@ -46,6 +52,35 @@ fn read<'de, D: Deserializer<'de>, T, E: Display>(
     // Pasted text may have no-break spaces.
     let text = text.map(|text| text.trim().replace(char::is_whitespace, " "));
     text.map(|text| parse(&text).map_err(Error::custom)).transpose()
+}
+
+/// A setting's type, which is written as it is read.
+pub(super) trait Written {
+    fn written(&self) -> impl Serialize;
+}
+
+macro_rules! written {
+    ($($($type:ty),+ => $write:expr;)*) => {$($(
+        impl Written for $type {
+            fn written(&self) -> impl Serialize {
+                $write(*self)
+            }
+        }
+    )+)*};
+}
+
+written! {
+    bool, u32, u64, f64 => std::convert::identity;
+    Duration => cache_syntax::format_duration;
+    Jitter, Refresh => |value: Self| value.to_string();
+    Codec => |codec: Self| format!("{codec:?}").to_lowercase();
+}
+
+pub(super) fn write<S: Serializer>(
+    setting: &Option<impl Written>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    setting.as_ref().map(Written::written).serialize(to)
 }
 
 struct Scalar;

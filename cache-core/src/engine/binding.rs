@@ -9,8 +9,9 @@ use once_cell::sync::OnceCell;
 
 use super::namespace::Namespace;
 use super::reader::{Reader, Request, Want};
+use super::verifier::Verifier;
 use crate::clock::{CoarseMoment, Moment, Nanos};
-use crate::config::{CacheConfig, Policy};
+use crate::config::{CacheConfig, LivePolicy, Policy};
 use crate::format::{
     Entry, Expiry, Field, Invalidation, Key, KeyRef, Label, LabelKind, Labels, Loader, StampName,
     ValueError, ValueType,
@@ -33,6 +34,8 @@ pub(crate) struct Declaration<'a> {
     pub(crate) name: &'a str,
     pub(crate) version: u32,
     pub(crate) loader: Loader,
+    /// The path of the function, unless it is a handle.
+    pub(crate) function: Option<Arc<str>>,
     pub(crate) has_ttl_from: bool,
     pub(crate) config: CacheConfig,
     pub(crate) value_type: ValueType,
@@ -43,19 +46,19 @@ pub(crate) struct Declaration<'a> {
 #[repr(align(128))]
 pub(crate) struct Binding {
     pub(crate) namespace: Arc<Namespace>,
-    pub(crate) policy: Policy,
+    pub(crate) policy: Arc<LivePolicy>,
+    pub(crate) function: Option<Arc<str>>,
+    pub(super) verifier: Arc<Verifier>,
     pub(super) memory: Arc<Memory>,
     /// The manager's, whether or not this call site's entries go there.
     pub(super) store: Option<Arc<Store>>,
     /// Absent if entries stay in the process.
     pub(super) shared: Option<(Arc<Records>, Arc<Renewer>)>,
-    /// Whether the in-process tier holds entries, alone or as a near cache.
-    pub(super) uses_memory: bool,
     pub(super) reader: Reader,
     pub(super) has_ttl_from: bool,
     /// Whether its key has been seen to come out differently in a spawned task.
     pub(crate) is_bound_to_task: AtomicBool,
-    pub(super) value_type: ValueType,
+    pub(crate) value_type: ValueType,
 }
 
 /// Work on a fresh entry, for which one of its hits is elected.
@@ -67,6 +70,8 @@ pub(crate) enum Maintenance {
     Revalidate,
     /// Restart its idle time.
     Touch,
+    /// Run the body too, and compare.
+    Verify,
 }
 
 /// A fresh entry from the in-process tier, with the maintenance that this hit was elected for.
@@ -112,7 +117,7 @@ impl Binding {
         request: &Request<'_>,
         hit: &mut dyn FnMut(&Entry),
     ) -> Lookup {
-        if !self.uses_memory {
+        if !self.policy.uses_memory() {
             return Lookup::Continue(None);
         }
         // Read here, the clock overlaps with finding the lock.
@@ -122,9 +127,9 @@ impl Binding {
             #[inline(always)]
             |item| {
                 let Item { entry, check_after, .. } = item;
-                let age_limit = self.policy.age_limit(entry.value.is_some());
+                let plain = self.policy.plain_lifetime(entry.value.is_some());
                 let is_plain_hit = self.reader.accepts(entry, key, request)
-                    && (now < *check_after && entry.expiry.lifetimes.lifetime <= age_limit
+                    && (now < *check_after && entry.expiry.lifetimes.lifetime <= plain
                         || self.is_plain_hit(item, request.want, &mut due));
                 is_plain_hit.then(|| match item.bytes {
                     ..LARGE_BYTES => hit(entry),
@@ -145,36 +150,52 @@ impl Binding {
     /// Whether the item is fresh by the exact clock, and no maintenance is `due` from this hit.
     #[inline(never)]
     fn is_plain_hit(&self, item: &Item, want: Want, due: &mut Option<Box<Due>>) -> bool {
-        let (now, mut expiry) = (Moment::now(), item.expiry());
-        expiry.limit_age(self.age_limit(&item.entry));
+        let (now, mut expiry, policy) = (Moment::now(), item.expiry(), self.policy.get());
+        expiry.limit_age(self.age_limit(&item.entry, &policy));
         if now >= expiry.fresh_until().min(item.trusted_until) {
             return false;
         }
-        *due =
-            self.elect(item.entry.id, &expiry, item.trusted_until, want, now).map(|maintenance| {
+        *due = self.elect((item.entry.id, &expiry, item.trusted_until), want, now, &policy).map(
+            |maintenance| {
                 let mut entry = item.entry.clone();
                 entry.expiry = expiry;
                 Box::new(Due { entry, maintenance, field: None })
-            });
+            },
+        );
         due.is_none()
     }
 
     /// The age at which this call site stops taking `entry`, though it was stored to live longer.
-    pub(super) fn age_limit(&self, entry: &Entry) -> Nanos {
-        let (is_found, own) = (entry.value.is_some(), &self.reader.loader);
-        // What it stored itself is held to the defaults too, which may have been lowered since.
-        match own.is_function() && own.id == entry.loader.id && !self.has_ttl_from {
-            true => self.policy.longest_lifetime(is_found),
-            false => self.policy.age_limit(is_found),
-        }
+    pub(super) fn age_limit(&self, entry: &Entry, policy: &Policy) -> Nanos {
+        policy.age_limit(entry.value.is_some(), self.reader.loader.id == entry.loader.id)
     }
 
     /// Evicts an entry whose value a load has found to be out of date, and cannot replace.
     pub(super) fn evict(&self, key: &Key) {
+        self.evict_in_store(key);
+        self.evict_in_process(key, None);
+    }
+
+    /// Evicts all else that rests on an entry's old value, once a load has stored another.
+    pub(super) fn evict_remains(&self, key: &Key) {
+        if self.shared.is_some() {
+            return self.evict_in_process(key, None);
+        }
+        self.evict_in_store(key);
+        self.evict_in_process(key, Some(&self.memory));
+    }
+
+    fn evict_in_store(&self, key: &Key) {
+        let (cache, key) = ((*self.namespace.name).into(), key.with_text(Key::from_text));
+        self.store
+            .as_ref()
+            .inspect(|store| store.evict_later(&[Invalidation::Entry { cache, key }]));
+    }
+
+    fn evict_in_process(&self, key: &Key, spared: Option<&Memory>) {
         let key = key.with_text(Key::from_text);
-        let target = Invalidation::Entry { cache: (*self.namespace.name).into(), key: key.clone() };
-        self.store.as_ref().inspect(|store| store.evict_later(&[target]));
-        self.namespace.memories().for_each(|memory| memory.evict(&key));
+        let is_spared = |memory| spared.is_some_and(|spared| std::ptr::eq(spared, memory));
+        self.namespace.memories().filter(|&memory| !is_spared(memory)).for_each(|m| m.evict(&key));
         self.memory.labels.evict(&Label::of_entry(&self.namespace.name, &key));
     }
 
@@ -188,14 +209,12 @@ impl Binding {
     /// Decides whether this hit on a fresh entry is the one to maintain it.
     pub(super) fn elect(
         &self,
-        id: u64,
-        expiry: &Expiry,
-        trusted_until: Moment,
+        (id, expiry, trusted_until): (u64, &Expiry, Moment),
         want: Want,
         now: Moment,
+        policy: &Policy,
     ) -> Option<Maintenance> {
-        let (policy, cooldowns, lifetimes) =
-            (&self.policy, &self.memory.cooldowns, expiry.lifetimes);
+        let (cooldowns, lifetimes) = (&self.memory.cooldowns, expiry.lifetimes);
         if now >= expiry.refreshes_from(policy.beta)
             && policy.refresh != Refresh::Off
             && want != Want::Peek
@@ -217,6 +236,8 @@ impl Binding {
             && cooldowns.begin(id, Cooldown::Revalidate, now, policy.near_ttl.times(0.1))
         {
             Some(Maintenance::Revalidate)
+        } else if policy.verify > 0.0 && want != Want::Peek && random::<f64>() < policy.verify {
+            Some(Maintenance::Verify)
         } else {
             None
         }
@@ -227,7 +248,7 @@ impl Binding {
         self.namespace.counters.count(counter);
     }
 
-    pub(super) fn records(&self) -> Option<&Arc<Records>> {
+    pub(crate) fn records(&self) -> Option<&Arc<Records>> {
         self.shared.as_ref().map(|(records, _)| records)
     }
 
@@ -237,8 +258,9 @@ impl Binding {
         key: &Key,
         entry: &Entry,
         known_at: Moment,
+        policy: &Policy,
     ) -> Result<Keep, ValueError> {
-        let near_ttl = if self.uses_memory { self.policy.near_ttl } else { Nanos::ZERO };
+        let near_ttl = if policy.uses_memory { policy.near_ttl } else { Nanos::ZERO };
         let trusted_until = self.records().map_or(Moment::NEVER, |_| known_at + near_ttl);
         (entry.value.as_ref().map_or(Ok(0), self.value_type.weigh))
             .and_then(|bytes| {
@@ -281,9 +303,9 @@ impl Bindings {
     pub(crate) fn find_or_add(
         &self,
         id: (TypeId, u32),
-        bind: &dyn Fn() -> Binding,
+        bind: &dyn Fn() -> Arc<Binding>,
     ) -> &Arc<Binding> {
-        let node = self.0.get_or_init(|| Node { id, binding: bind().into(), next: Box::default() });
+        let node = self.0.get_or_init(|| Node { id, binding: bind(), next: Box::default() });
         if node.id == id { &node.binding } else { node.next.find_or_add(id, bind) }
     }
 }

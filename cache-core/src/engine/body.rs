@@ -88,7 +88,7 @@ impl Body {
         if let Some(store) = self.binding.store.as_ref().filter(|_| self.needs_stamps) {
             let names = labels.iter().cloned().chain(others).map(StampName::Label);
             let stamps = Stamps::from_iter(names.chain([StampName::Labelled, StampName::Log]));
-            let keep = keep.max(self.binding.policy.wait.times(RENEWED_WAITS));
+            let keep = keep.max(self.binding.policy.get().wait.times(RENEWED_WAITS));
             match stamps.take(store, keep, policy).await {
                 Ok(stamps) => taken = Some(Arc::new(stamps)),
                 Err(error) => {
@@ -103,7 +103,7 @@ impl Body {
 
     pub(crate) async fn depend_on_tag(&self, tag: Label) {
         if self.can_depend_on(&self.binding) {
-            self.depend_on(vec![tag], Vec::new(), (Nanos::ZERO, &self.binding.policy)).await;
+            self.depend_on(vec![tag], Vec::new(), (Nanos::ZERO, &self.binding.policy.hold())).await;
         }
     }
 }

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::binding::Binding;
+use super::binding::{Binding, Maintenance};
 use super::body::Body;
 use super::dependencies::Dependencies;
 use super::limiter::Permit;
+use super::loaded::Loaded;
 use super::pressure::Outcome;
 use super::reader::Want;
+use super::reload::Reload;
 use super::state::Miss;
 use crate::clock::{Moment, Nanos};
-use crate::format::{Entry, Key};
+use crate::config::Policy;
+use crate::format::{Entry, Key, Value, Views};
 use crate::memory::{Address, Cooldown, Inbox, Source, Validity};
 
 /// How long a process leaves a failing source alone while it has an older value to give.
@@ -21,11 +24,15 @@ const POLL_BOUNDS: [Nanos; 2] = [Nanos::from_millis(5), Nanos::from_millis(250)]
 
 pub(super) struct Caller {
     pub(super) binding: Arc<Binding>,
+    /// The binding's, as it was when the call began.
+    pub(super) policy: Arc<Policy>,
     pub(super) want: Want,
     /// The body that depends on this call.
     pub(super) dependent: Option<Arc<Body>>,
     /// Whether it runs inside a body, which need not depend on it.
     pub(super) is_nested: bool,
+    /// Present if it must run its body, whatever is cached.
+    pub(super) reload: Option<Reload>,
     /// For all its keys, since one run of the body loads them.
     pub(super) permit: Option<Permit>,
     /// Made when the first key may have to wait.
@@ -53,7 +60,7 @@ impl Caller {
 
     /// A near copy may have been read before the stamps that a dependent has just taken.
     pub(super) fn may_use_memory(&self) -> bool {
-        self.binding.uses_memory && !(self.binding.shared.is_some() && self.needs_stamps())
+        self.policy.uses_memory && !(self.binding.shared.is_some() && self.needs_stamps())
     }
 
     /// Has any dependent rest on all that `entry` does.
@@ -72,10 +79,28 @@ impl Caller {
     }
 
     fn stands_in_until(&self, entry: &Entry) -> Moment {
-        entry
-            .expiry
-            .usable_until()
-            .min(entry.expiry.fresh_until() + self.binding.policy.stale_if_error)
+        entry.expiry.usable_until().min(entry.expiry.fresh_until() + self.policy.stale_if_error)
+    }
+
+    pub(super) fn age_limit(&self, entry: &Entry) -> Nanos {
+        self.binding.age_limit(entry, &self.policy)
+    }
+
+    /// Decides whether this hit on an entry from the store is the one to maintain it.
+    pub(super) fn elect(&self, entry: &Entry) -> Option<Maintenance> {
+        let hit = (entry.id, &entry.expiry, Moment::NEVER);
+        self.binding.elect(hit, self.want, self.now, &self.policy)
+    }
+
+    pub(super) fn must_reload(&self, key: &Key) -> bool {
+        self.reload.as_ref().is_some_and(|reload| reload.is_due(&self.binding, key))
+    }
+
+    /// Whether the body's answer differs from the cached one, or `None` if there is no telling.
+    pub(super) fn differs(&self, loaded: &Loaded, cached: Option<&Value>) -> Option<bool> {
+        // Of a lossy value, the cache has only what serde carries.
+        let views = if self.policy.lossy { Views::default() } else { loaded.views };
+        self.binding.value_type.differ(loaded.value.as_ref(), cached, &views)
     }
 
     pub(super) fn is_fresh(&self, entry: &Entry) -> bool {
@@ -83,7 +108,7 @@ impl Caller {
     }
 
     pub(super) fn takes_stale(&self) -> bool {
-        self.want != Want::Peek && self.binding.policy.stale_if_error > Nanos::ZERO
+        self.want != Want::Peek && self.policy.stale_if_error > Nanos::ZERO
     }
 
     /// Whether `entry` may answer if the body fails.
@@ -114,7 +139,7 @@ impl Caller {
     ///
     /// That counts from the grant, because no single caller may stay so long.
     pub(super) fn watches_until(&self, lease_age: Nanos, lease_left: Nanos) -> Option<Moment> {
-        let stalls_at = self.now - lease_age + self.binding.policy.wait;
+        let stalls_at = self.now - lease_age + self.policy.wait;
         let mut until = stalls_at.min(self.now + lease_left + Nanos::from_millis(1));
         if self.binding.records().is_some_and(|records| !records.store.is_listening.load(SeqCst)) {
             let [soonest, latest] = POLL_BOUNDS;

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::caller::Caller;
 use super::machine::Machine;
-use super::state::{Miss, Replaced, State, Storing};
+use super::state::{Miss, Purpose, Replaced, State, Storing};
 use crate::clock::Nanos;
 use crate::format::Entry;
 use crate::memory::{Role, Source};
-use crate::stats::Counter;
+use crate::stats::{Counter, MissReason};
 use crate::store::{Fence, Stamps};
 use crate::writer::{Claim, WriterError};
 
@@ -17,14 +17,12 @@ const MOST_REREADS: u8 = 8;
 
 impl Machine {
     pub(super) fn served(&mut self, mut entry: Entry, source: Source, caller: &Caller) -> State {
-        let is_limited = entry.expiry.limit_age(caller.binding.age_limit(&entry));
+        let is_limited = entry.expiry.limit_age(caller.age_limit(&entry));
         let is_young_enough = match source {
             Source::Stale => {
                 caller.takes_stale() && (!is_limited || caller.can_fall_back_on(&entry))
             }
-            Source::Outage => {
-                caller.binding.policy.outage_ttl > Nanos::ZERO && caller.is_fresh(&entry)
-            }
+            Source::Outage => caller.policy.outage_ttl > Nanos::ZERO && caller.is_fresh(&entry),
             _ => !is_limited || caller.is_fresh(&entry),
         };
         // A near copy may be older than the stamps that the dependent has just taken.
@@ -46,7 +44,7 @@ impl Machine {
             return State::Load(Miss::default(), Storing::Never);
         }
         let (index, now, member) = (self.index, caller.now, self.member(caller));
-        let role = match caller.binding.policy.sync {
+        let role = match caller.policy.sync {
             true => member.join(now, || caller.address(index)),
             false => member.lead_concurrently(now),
         };
@@ -81,27 +79,36 @@ impl Machine {
                 State::Join(None)
             }
             Some(entry) if caller.answers_without_retry(&entry) => {
+                self.miss_reason = Some(MissReason::Expired);
                 self.answer_all(entry, Source::Stale, snapshot, caller)
             }
             expired => {
+                self.miss_reason = Some(self.reason_in_memory(caller));
                 let fallback = expired.filter(|entry| caller.can_fall_back_on(entry)).map(Box::new);
-                State::Admit(Miss { fallback, replaces, skips_store: true, is_refresh: false })
+                State::Admit(Miss { fallback, replaces, skips_store: true, ..Miss::default() })
             }
         }
     }
 
     pub(super) fn admit(&mut self, miss: Miss, caller: &mut Caller) -> State {
         match self.take_permit(&miss, caller) {
+            true if miss.purpose == Purpose::Verification => {
+                return State::Load(miss, Storing::Never);
+            }
             true => {}
-            false if miss.is_refresh => return self.skip_refresh(miss, caller),
-            false => return self.throttle(miss, caller),
+            false if miss.purpose == Purpose::Answer => return self.throttle(miss, caller),
+            false => return self.skip_load(miss, caller),
         }
         let will_claim = caller.binding.shared.is_some() && !miss.skips_store;
         let (index, now, member) = (self.index, caller.now, self.member(caller));
-        if miss.is_refresh {
+        if will_claim && caller.reload.is_some() && miss.replaced_answer().is_some() {
+            // Other calls can go on hitting the old value.
+            member.withdraw(now);
+        }
+        if miss.purpose == Purpose::EarlyRefresh {
             // With a store it must not lead, or the hits that read there would wait for its body.
             if !member.admit_refresh(now, !will_claim) {
-                return self.skip_refresh(miss, caller);
+                return self.skip_load(miss, caller);
             }
         } else if let Err(until) = member.admit(now, will_claim, || caller.address(index)) {
             self.count_wait(caller);
@@ -117,16 +124,16 @@ impl Machine {
         stamps: &Arc<Stamps>,
         caller: &Caller,
     ) -> State {
-        let binding = &*caller.binding;
+        let (binding, is_refresh) = (&*caller.binding, miss.purpose == Purpose::EarlyRefresh);
         match claim.inspect_err(|error| binding.namespace.note_error(error)) {
             Ok(Claim::Granted(token)) => {
                 self.load(miss, Storing::Fenced(Fence::new(token, stamps)), caller)
             }
             // Another process has refreshed it, so the near copy is out of date.
-            Ok(Claim::Present) if miss.is_refresh && binding.uses_memory => {
+            Ok(Claim::Present) if is_refresh && caller.policy.uses_memory => {
                 self.read(miss.fallback.take(), caller)
             }
-            _ if miss.is_refresh => self.skip_refresh(miss, caller),
+            _ if is_refresh => self.skip_load(miss, caller),
             // The claim's own stamps may be older than that record, so it takes a real read.
             Ok(Claim::Present) if self.rereads < MOST_REREADS => {
                 self.rereads += 1;
@@ -147,7 +154,8 @@ impl Machine {
         }
     }
 
-    fn skip_refresh(&mut self, miss: Miss, caller: &Caller) -> State {
+    /// Answers with the entry that was to be refreshed or verified.
+    fn skip_load(&mut self, miss: Miss, caller: &Caller) -> State {
         match miss.fallback.filter(|entry| caller.is_fresh(entry)) {
             Some(entry) => self.finish(Some(*entry), Source::Load, caller),
             None => self.start_over(caller),
@@ -164,7 +172,14 @@ impl Machine {
         State::Join(None)
     }
 
+    /// Goes to the body without the lease, so its value is only returned.
+    pub(super) fn load_now(&mut self, fallback: Option<Box<Entry>>, caller: &Caller) -> State {
+        self.member(caller).withdraw(caller.now);
+        State::Load(Miss { fallback, ..Miss::default() }, Storing::Never)
+    }
+
     fn count_wait(&mut self, caller: &Caller) {
+        self.miss_reason.get_or_insert(MissReason::Loading);
         self.count(Source::Load, caller);
         if !std::mem::replace(&mut self.has_waited, true) {
             caller.binding.count(Counter::Wait);

@@ -9,13 +9,14 @@ use super::binding::Binding;
 use super::body::Body;
 use super::eviction::{Eviction, OpenTransaction, Transaction};
 use super::manager::Manager;
+use super::reload::Reload;
 use crate::clock::Nanos;
-use crate::config::Settings;
+use crate::config::Layers;
 use crate::format::{Invalidation, Key};
 use crate::memory::Memory;
 
 static INSTALLED: OnceCell<Arc<Manager>> = OnceCell::new();
-static EMBEDDED: Lazy<Arc<Manager>> = Lazy::new(|| Manager::start(Settings::default(), None));
+static EMBEDDED: Lazy<Arc<Manager>> = Lazy::new(|| Manager::start(Layers::default(), None));
 
 tokio::task_local! {
     static CONTEXT: Context;
@@ -31,7 +32,8 @@ pub(crate) enum Global {
 #[derive(Clone, Default)]
 pub(crate) struct Context {
     manager: Option<Arc<Manager>>,
-    skips_reads: bool,
+    reads: Reads,
+    reload: Reload,
     transaction: Option<Arc<Transaction>>,
     /// The innermost body that is running in this task.
     body: Option<Arc<Body>>,
@@ -48,16 +50,27 @@ enum Tracking {
     By(Arc<Body>),
 }
 
+/// What the calls that are made here do with the cache. A block cannot undo one further down this list.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reads {
+    #[default]
+    Cached,
+    /// They run their bodies and store.
+    Reloaded,
+    /// They run their bodies and store nothing.
+    Skipped,
+}
+
 /// How the code around a call changes it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Surroundings {
-    pub(crate) may_read: bool,
+    pub(crate) reads: Reads,
     /// Whether a body may depend on it.
     pub(crate) is_nested: bool,
 }
 
 impl Surroundings {
-    pub(crate) const PLAIN: Self = Self { may_read: true, is_nested: false };
+    pub(crate) const PLAIN: Self = Self { reads: Reads::Cached, is_nested: false };
 }
 
 impl Global {
@@ -109,10 +122,7 @@ impl Context {
 
     #[inline]
     fn to_surroundings(&self) -> Surroundings {
-        Surroundings {
-            may_read: !self.skips_reads,
-            is_nested: matches!(self.tracking, Tracking::By(_)),
-        }
+        Surroundings { reads: self.reads, is_nested: matches!(self.tracking, Tracking::By(_)) }
     }
 
     /// The body that depends on the calls made here.
@@ -152,13 +162,25 @@ impl Context {
     }
 
     pub(crate) async fn bypass<F: Future>(future: F) -> F::Output {
-        CONTEXT.scope(Self { skips_reads: true, ..Self::inherited() }, future).await
+        CONTEXT.scope(Self { reads: Reads::Skipped, ..Self::inherited() }, future).await
+    }
+
+    pub(crate) async fn refresh<F: Future>(future: F) -> F::Output {
+        let outer = Self::inherited();
+        CONTEXT.scope(Self { reads: outer.reads.max(Reads::Reloaded), ..outer }, future).await
+    }
+
+    /// Present inside a `refresh` block.
+    pub(super) fn reload() -> Option<Reload> {
+        CONTEXT
+            .try_with(|here| (here.reads == Reads::Reloaded).then(|| here.reload.clone()))
+            .ok()?
     }
 
     pub(crate) async fn transaction<F: Future>(future: F) -> F::Output {
         let outer = Self::inherited();
         let open = OpenTransaction::new(outer.transaction);
-        let context = Self { skips_reads: true, transaction: Some(open.0.clone()), ..outer };
+        let context = Self { reads: Reads::Skipped, transaction: Some(open.0.clone()), ..outer };
         let output = CONTEXT.scope(context, future).await;
         for eviction in open.end() {
             eviction.finish().await;
@@ -176,7 +198,9 @@ impl Context {
         let outer = Self::inherited();
         let body = Body::new(binding, keys, is_for_store, (outer.body, dependent));
         let tracking = Tracking::By(body.clone());
-        (body.clone(), Self { body: Some(body), tracking, ..outer })
+        let reload =
+            if outer.reads == Reads::Reloaded { outer.reload.nested() } else { outer.reload };
+        (body.clone(), Self { body: Some(body), tracking, reload, ..outer })
     }
 
     /// Runs one poll of a body. Other futures of the same task do not see this context.

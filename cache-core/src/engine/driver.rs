@@ -17,7 +17,7 @@ use super::loaded::Loaded;
 use super::machine::Machine;
 use super::pressure::Outcome;
 use super::reader::{Request, Want};
-use super::state::{Event, Next, State, Storing};
+use super::state::{Event, Next, Purpose, State, Storing};
 use crate::clock::{Moment, Nanos};
 use crate::format::{Entry, Fingerprint, Key, KeyRef, Labels, MAX_BATCH_LABELS, Value};
 use crate::memory::{Exit, Snapshot, Source};
@@ -58,9 +58,11 @@ impl Driver {
         Box::new(Self {
             caller: Caller {
                 dependent: Context::dependent_of(&binding),
+                policy: binding.policy.hold(),
                 binding,
                 want,
                 is_nested: Context::is_in_body(),
+                reload: Context::reload().filter(|_| want != Want::Peek),
                 permit: None,
                 inbox: None,
                 now: Moment::now(),
@@ -98,6 +100,11 @@ impl Driver {
         &self.caller.binding
     }
 
+    /// Has what it loads live this long.
+    pub(crate) fn set_ttl(&mut self, ttl: Duration) {
+        self.caller.policy = self.caller.policy.with_ttl(ttl).into();
+    }
+
     pub(crate) fn reserve(&mut self, keys: usize) {
         self.machines.reserve_exact(keys);
     }
@@ -129,6 +136,11 @@ impl Driver {
         self.caller.dependent.is_some()
     }
 
+    /// Whether it must run its body, so that looking its keys up is in vain.
+    pub(crate) fn is_reload(&self) -> bool {
+        self.caller.reload.is_some()
+    }
+
     /// Adds a key that nothing has been looked up for, as that must wait for its dependent.
     pub(crate) fn add_nested(&mut self, key: Key, request: &Request<'_>, is_cached: bool) {
         let mut machine = self.machine_for(key, request);
@@ -146,7 +158,11 @@ impl Driver {
 
     /// Adds an element of a batch that goes to the body and is not cached.
     pub(crate) fn add_uncached(&mut self, key: Key) {
-        self.machines.push(Machine::new(key, Labels::new(), self.machines.len()));
+        let mut machine = Machine::new(key, Labels::new(), self.machines.len());
+        if self.caller.want == Want::Peek {
+            machine.state = State::Done(None);
+        }
+        self.machines.push(machine);
     }
 
     /// Moves keys through the states that wait for nothing, and says what must happen next.
@@ -190,6 +206,11 @@ impl Driver {
         machines.filter(|(_, m)| m.state.next() == Next::RunBody).map(|(index, m)| (index, &m.key))
     }
 
+    /// Has the body's next run be its last, by giving it the keys that wait for other callers too.
+    pub(crate) fn load_all_now(&mut self) {
+        self.tell(Next::Wait, |_| Event::LoadNow);
+    }
+
     /// Returns the context that the body must be polled in.
     pub(crate) fn begin_body(&mut self) -> Context {
         self.tell(Next::Wait, |_| Event::Suspend);
@@ -200,8 +221,10 @@ impl Driver {
         for Machine { key, state, .. } in &self.machines {
             let State::Load(miss, storing) = state else { continue };
             binding.count(Counter::Load);
-            if miss.is_refresh {
-                binding.count(Counter::EarlyRefresh);
+            match miss.purpose {
+                Purpose::Answer => {}
+                Purpose::EarlyRefresh => binding.count(Counter::EarlyRefresh),
+                Purpose::Verification => binding.count(Counter::Verification),
             }
             is_for_store |= matches!(storing, Storing::Fenced(_));
             keys.extend((!matches!(storing, Storing::Never)).then(|| key.clone()));
@@ -268,7 +291,7 @@ impl Driver {
         let (State::Claim(miss) | State::Load(miss, _)) = &self.machines.first()?.state else {
             return None;
         };
-        miss.fallback.as_deref().filter(|_| miss.is_refresh)
+        miss.fallback.as_deref().filter(|_| miss.purpose == Purpose::EarlyRefresh)
     }
 
     /// The key of a single call, with what it declares.
@@ -290,7 +313,7 @@ impl Driver {
             while machine.state.next() == Next::Proceed {
                 if let State::Touch(entry) = &mut machine.state {
                     let Caller { binding, now, .. } = &self.caller;
-                    binding.memory.touch(&machine.key, entry.id, *now, &binding.policy);
+                    binding.memory.touch(&machine.key, entry.id, *now, &self.caller.policy);
                     entry.expiry.touch(*now);
                     binding.records().inspect(|records| records.touch(&machine.key, entry, *now));
                 }
@@ -309,9 +332,9 @@ impl Driver {
             held.extend(entry.iter().flat_map(|entry| entry.labels()).cloned());
         }
         let is_local = binding.shared.is_none();
-        let keep = if is_local { binding.policy.longest_lifetime(true) } else { Nanos::ZERO };
+        let keep = if is_local { self.caller.policy.longest_lifetime(true) } else { Nanos::ZERO };
         let dependent = dependent.as_ref().expect("only a nested call has this state");
-        let stamps = dependent.depend_on(labels, held, (keep, &binding.policy)).await;
+        let stamps = dependent.depend_on(labels, held, (keep, &self.caller.policy)).await;
         self.tell(Next::Depend, |_| Event::Depended(stamps.clone()));
     }
 
@@ -350,7 +373,7 @@ impl Driver {
         }
         let leases = self.leases.get_or_insert_with(|| Leases::new(renewer.clone()).into());
         let stamps = stamps.into_iter().collect();
-        let (claims, stamps) = records.claim(wanted, stamps, leases, &binding.policy).await;
+        let (claims, stamps) = records.claim(wanted, stamps, leases, &self.caller.policy).await;
         let mut claims = claims.into_iter();
         self.tell(Next::Claim, |_| {
             Event::Claimed(claims.next().expect("one for each"), stamps.clone())
@@ -414,7 +437,7 @@ impl Driver {
         let mut members = Vec::from_iter(loading.filter_map(|machine| machine.member.take()));
         members.iter_mut().for_each(|member| member.exit = exit);
         if let Some(leases) = self.leases.take() {
-            leases.release(self.caller.binding.policy.lease, members);
+            leases.release(self.caller.policy.lease, members);
         }
     }
 

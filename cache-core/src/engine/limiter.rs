@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::pressure::{Outcome, Pressure, Verdict};
 use crate::clock::{Moment, Nanos};
+use crate::config::MaxLoads;
 use crate::runtime;
 
 /// Protection ends when the limit has not been cut, and no call has queued, for this long.
@@ -21,13 +22,6 @@ const BACKLOG: Nanos = Nanos::from_millis(1000);
 pub(crate) struct Limiter {
     cache: Arc<str>,
     state: Mutex<State>,
-}
-
-/// A `max_loads`. Where call sites differ, the least of these applies to them all.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum MaxLoads {
-    Explicit(u32),
-    Default(u32),
 }
 
 /// How a caller asks for a permit.
@@ -87,9 +81,8 @@ impl Limiter {
         Arc::new(Self { cache, state: Mutex::default() })
     }
 
-    pub(super) fn fix(&self, max_loads: MaxLoads) {
-        let known = &mut self.state.lock().max_loads;
-        *known = Some(known.map_or(max_loads, |known| known.min(max_loads)));
+    pub(super) fn fix(self: &Arc<Self>, max_loads: Option<MaxLoads>) {
+        self.change(Moment::now(), |state| state.max_loads = max_loads);
     }
 
     pub(crate) fn read(&self) -> Reading {

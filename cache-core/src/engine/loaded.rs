@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use super::binding::Binding;
 use super::dependencies::Dependencies;
 use crate::clock::{Moment, Nanos};
-use crate::config::ValueFacts;
+use crate::config::{Policy, ValueFacts};
 use crate::format::{
     Basis, Entry, Expiry, Fingerprint, Label, LabelKind, Labels, MAX_LABELS, Origin, StampName,
     Value, ValueError, Views,
@@ -62,6 +62,7 @@ impl Loaded {
         &self,
         load: &Circumstances<'_>,
         binding: &Binding,
+        policy: &Policy,
     ) -> Result<Option<Entry>, ValueError> {
         let Circumstances { declared, body, dependencies, .. } = load;
         let facts = ValueFacts {
@@ -73,7 +74,7 @@ impl Loaded {
         let left =
             dependencies.deadline.map_or(Nanos(u64::MAX), |deadline| deadline.since(body.end));
         let lifetimes =
-            binding.policy.lifetimes(facts).filter(|_| !self.options.unless && left > Nanos::ZERO);
+            policy.lifetimes(facts).filter(|_| !self.options.unless && left > Nanos::ZERO);
         let Some(lifetimes) = lifetimes.map(|lifetimes| lifetimes.within(left)) else {
             return Ok(None);
         };
@@ -83,7 +84,7 @@ impl Loaded {
             Expiry::begin(lifetimes, body.end),
             Origin { loader: binding.reader.loader, key: load.key },
         );
-        let may_be_kept = binding.uses_memory || binding.namespace.outage.is_on();
+        let may_be_kept = policy.uses_memory || binding.namespace.outage.is_on();
         let value =
             self.value.as_ref().map(self.trim.filter(|_| may_be_kept).unwrap_or(Value::clone));
         let mut entry = Entry::new(random(), value, expiry, basis, origin);

@@ -4,11 +4,11 @@ use super::caller::Caller;
 use super::dependencies::Dependencies;
 use super::loaded::{Circumstances, Loaded};
 use super::machine::Machine;
-use super::state::{Fill, Miss, State, Storing};
+use super::state::{Fill, Miss, Purpose, State, Storing};
 use crate::format::Entry;
 use crate::memory::{Exit, Snapshot, Source, Validity};
 use crate::stats::Counter;
-use crate::store::{Stamps, Stored, Written};
+use crate::store::{Stamps, Stored, WriteKind, Written};
 use crate::writer::WriterError;
 
 impl Machine {
@@ -20,7 +20,7 @@ impl Machine {
         (body_began, dependencies): (Snapshot, &Dependencies),
         caller: &Caller,
     ) -> State {
-        let (binding, policy) = (&*caller.binding, &caller.binding.policy);
+        let (binding, policy) = (&*caller.binding, &caller.policy);
         if let Some(dependent) = &caller.dependent {
             dependent.add(&Dependencies::late(
                 loaded.options.result_tags.as_slice(),
@@ -28,6 +28,9 @@ impl Machine {
             ));
         }
         let before = match &storing {
+            _ if let Some(cached) = miss.verified() => {
+                return self.verified(cached, loaded, caller);
+            }
             Storing::Never => return State::Done(loaded.value),
             Storing::Fenced(fence) => Some(&*fence.stamps),
             Storing::InProcess => self.stamps.as_deref(),
@@ -37,11 +40,18 @@ impl Machine {
         let (declared, key) = (own.as_deref().unwrap_or(self.labels.as_slice()), self.fingerprint);
         let log = before.and_then(Stamps::log_position).or(dependencies.log_position());
         let body = body_began.at..caller.now;
-        let entry =
-            loaded.entry(&Circumstances { declared, key, body, before, dependencies }, binding);
+        let entry = loaded.entry(
+            &Circumstances { declared, key, body, before, dependencies },
+            binding,
+            policy,
+        );
         // An error inside a value is no news of the entry.
         let is_news = entry.is_ok();
+        let old = caller.reload.as_ref().and(miss.replaced_answer());
+        let has_changed =
+            old.is_some_and(|old| caller.differs(&loaded, old.as_ref()) != Some(false));
         let mut fill = Fill {
+            has_changed,
             answer: Some(loaded.value),
             entry: entry.ok().flatten(),
             write: None,
@@ -61,6 +71,13 @@ impl Machine {
                 }
                 // It is still there if the new value was too large to keep.
                 miss.stand_in().inspect(|&id| binding.memory.discard(&self.key, id));
+                let is_held = || {
+                    binding
+                        .memory
+                        .find(&self.key, caller.now)
+                        .is_some_and(|held| held.id == entry.id)
+                };
+                self.end_reload(|| binding.shared.is_none() && is_held(), has_changed, caller);
                 (State::Done(fill.answer.flatten()), true)
             }
             (Storing::InProcess | Storing::Never, None) => {
@@ -68,8 +85,13 @@ impl Machine {
             }
             (Storing::Fenced(fence), entry) => {
                 fill.write = binding.records().zip(entry.as_ref()).and_then(|(records, entry)| {
-                    let write =
-                        records.encode(&self.key, (entry, &loaded.views), (fence, log), policy);
+                    let kind = if has_changed { WriteKind::Replace } else { WriteKind::Fill };
+                    let write = records.encode(
+                        (&self.key, kind),
+                        (entry, &loaded.views),
+                        (fence, log),
+                        policy,
+                    );
                     write.inspect_err(|cause| binding.note_refusal(cause)).ok()
                 });
                 let is_storable = fill.write.is_some();
@@ -95,14 +117,20 @@ impl Machine {
         caller: &Caller,
     ) -> State {
         caller.binding.count(Counter::FailedLoad);
+        if let Some(cached) = miss.verified() {
+            self.suspect(cached, caller);
+            return State::Failed;
+        }
         self.discard_outage_copy(caller);
-        if miss.fallback.is_none() && !caller.may_have_stand_in(miss) {
+        if miss.fallback.is_none() && !caller.may_have_stand_in(miss) && caller.reload.is_none() {
             return State::Failed;
         }
         caller.binding.evict(&self.key);
         let Storing::Fenced(_) = storing else { return State::Failed };
         // The release of the lease waits for the eviction.
-        State::Fill(Fill { answer: None, entry: None, write: None, body_began: began }.into())
+        let fill =
+            Fill { answer: None, entry: None, write: None, body_began: began, has_changed: false };
+        State::Fill(fill.into())
     }
 
     pub(super) fn filled(
@@ -115,6 +143,7 @@ impl Machine {
         let namespace = &caller.binding.namespace;
         let Some(mut entry) = fill.entry else {
             self.member(caller).exit = Exit::Failed;
+            self.end_reload(|| false, fill.has_changed, caller);
             self.member = None;
             return fill.answer.map_or(State::Failed, State::Done);
         };
@@ -132,12 +161,27 @@ impl Machine {
             None => (entry, (Validity::AtSnapshot, fill.body_began), false),
         };
         self.share(&entry, Source::Load, Some(known), may_keep, caller);
+        self.end_reload(|| known.0 == Validity::Confirmed, fill.has_changed, caller);
         State::Done(fill.answer.flatten())
     }
 
+    /// After a load that a `refresh` block asked for, no other answer may be left in the cache.
+    fn end_reload(&self, is_stored: impl FnOnce() -> bool, has_changed: bool, caller: &Caller) {
+        let Caller { binding, reload: Some(reload), .. } = caller else { return };
+        if !is_stored() {
+            binding.evict(&self.key);
+        } else if has_changed {
+            binding.evict_remains(&self.key);
+        }
+        reload.note_loaded(binding, &self.key);
+    }
+
     pub(super) fn load_failed(&mut self, miss: Miss, began: Snapshot, caller: &Caller) -> State {
-        let (memory, policy) = (&caller.binding.memory, &caller.binding.policy);
+        let (memory, policy) = (&caller.binding.memory, &caller.policy);
         caller.binding.count(Counter::FailedLoad);
+        if miss.purpose == Purpose::Verification {
+            return self.finish(miss.fallback.map(|cached| *cached), Source::Load, caller);
+        }
         let (Some(fallback), Some(member)) = (miss.fallback, &self.member) else {
             return State::Failed;
         };
@@ -161,7 +205,7 @@ impl Machine {
             None if caller.binding.shared.is_some() => *unconfirmed?,
             None => self.find_in_memory(caller).filter(|entry| self.has_stamps_of(entry))?,
         };
-        entry.expiry.limit_age(caller.binding.age_limit(&entry));
+        entry.expiry.limit_age(caller.age_limit(&entry));
         let source = if caller.is_fresh(&entry) { Source::Load } else { Source::Stale };
         let is_usable = self.accepts(&entry, caller) && caller.can_fall_back_on(&entry);
         is_usable.then(|| self.finish(Some(entry), source, caller))

@@ -2,7 +2,8 @@
 //!
 //! It changes the in-process tier and the statistics, but does no I/O and is told the time. Its
 //! steps from a miss to the body are in `claiming`, those after the body in `loading`, those of a
-//! call inside another's body in `nested`, and those for an overloaded source in `overload`.
+//! call inside another's body in `nested`, those for an overloaded source in `overload`, and those
+//! of `verify` in `verifying`.
 
 use std::sync::Arc;
 
@@ -10,11 +11,10 @@ use super::binding::{Due, Maintenance};
 use super::caller::Caller;
 use super::context::Context;
 use super::reader::{Request, Want};
-use super::state::{Event, Miss, Replaced, State, Storing};
-use crate::clock::Moment;
+use super::state::{Event, Miss, Purpose, Replaced, State, Storing};
 use crate::format::{Entry, Field, Fingerprint, Key, Labels, record_prefix};
 use crate::memory::{Member, Signal, Snapshot, Source, Validity};
-use crate::stats::Counter;
+use crate::stats::{Counter, MissReason};
 use crate::store::{Stamps, Stored};
 use crate::writer::WriterError;
 
@@ -33,6 +33,8 @@ pub(super) struct Machine {
     pub(super) is_reentrant: bool,
     /// Whether it was counted as a hit or a miss.
     pub(super) is_counted: bool,
+    /// What it found when it last looked.
+    pub(super) miss_reason: Option<MissReason>,
     pub(super) has_waited: bool,
     pub(super) was_throttled: bool,
     pub(super) rereads: u8,
@@ -51,6 +53,7 @@ impl Machine {
             index,
             is_reentrant: false,
             is_counted: false,
+            miss_reason: None,
             has_waited: false,
             was_throttled: false,
             rereads: 0,
@@ -66,6 +69,7 @@ impl Machine {
                 self.finish(Some(copy), Source::Outage, caller)
             }
             None if caller.want == Want::Peek && binding.shared.is_none() => {
+                self.miss_reason = Some(self.reason_in_memory(caller));
                 self.miss(None, caller)
             }
             None if caller.want == Want::Peek => self.read(None, caller),
@@ -107,6 +111,10 @@ impl Machine {
                 self.served(entry, source, caller)
             }
             (Queued(_) | Watch(..) | Throttled(..), Event::Suspend) => self.start_over(caller),
+            (Queued(_), Event::LoadNow) => self.load_now(None, caller),
+            (Watch(_, fallback) | Throttled(_, Miss { fallback, .. }), Event::LoadNow) => {
+                self.load_now(fallback, caller)
+            }
             (Load(miss, storing), Event::Loaded(loaded, began, dependencies)) => {
                 self.loaded(&miss, storing, loaded, (began, dependencies), caller)
             }
@@ -137,7 +145,7 @@ impl Machine {
 
     pub(super) fn read(&mut self, copy: Option<Box<Entry>>, caller: &Caller) -> State {
         // What it reads may be used later, which is safe only if it hears of evictions meanwhile.
-        if caller.binding.uses_memory || caller.takes_stale() {
+        if caller.policy.uses_memory || caller.takes_stale() {
             self.member(caller);
         }
         State::Read { copy }
@@ -152,6 +160,7 @@ impl Machine {
     ) -> State {
         let (binding, mut miss) = (&*caller.binding, Miss::default());
         let Ok(mut stored) = found.inspect_err(|error| binding.namespace.note_error(error)) else {
+            self.miss_reason = Some(MissReason::StoreFailed);
             return match copy {
                 Some(copy) if caller.is_fresh(&copy) => {
                     self.finish(Some(*copy), Source::Memory, caller)
@@ -161,9 +170,16 @@ impl Machine {
         };
         binding.records().inspect(|records| records.misses.note(matches!(stored, Stored::Missing)));
         if let Stored::Valid(entry) = &mut stored {
-            entry.expiry.limit_age(binding.age_limit(entry));
+            entry.expiry.limit_age(caller.age_limit(entry));
         }
-        let replaced = |prefix, labels| Box::new(Replaced { prefix, labels, stand_in: None });
+        self.miss_reason = Some(match &stored {
+            Stored::Missing => MissReason::Absent,
+            Stored::Valid(entry) if !caller.is_fresh(entry) => MissReason::Expired,
+            Stored::Valid(_) | Stored::Unreadable(_) => MissReason::Unfit,
+            Stored::Void { reason, .. } => *reason,
+        });
+        let replaced =
+            |prefix, labels| Box::new(Replaced { prefix, labels, ..Replaced::default() });
         match stored {
             Stored::Valid(entry) if self.must_leave(&entry, caller) => {
                 copy.inspect(|copy| binding.memory.discard(&self.key, copy.id));
@@ -178,8 +194,7 @@ impl Machine {
                     true,
                     caller,
                 );
-                let due =
-                    binding.elect(entry.id, &entry.expiry, Moment::NEVER, caller.want, caller.now);
+                let due = caller.elect(&entry);
                 return self.hit(entry, Source::Store, due, caller);
             }
             Stored::Valid(entry) => {
@@ -190,7 +205,7 @@ impl Machine {
                 miss.replaces = Some(Replaced::of(&entry));
                 miss.fallback = is_usable.then(|| entry.into());
             }
-            Stored::Void { id, labels } => {
+            Stored::Void { id, labels, .. } => {
                 miss.replaces = Some(replaced(record_prefix(id), labels));
             }
             Stored::Unreadable(prefix) => {
@@ -218,11 +233,14 @@ impl Machine {
                 self.count(source, caller);
                 State::Touch(entry.into())
             }
-            Some(Maintenance::Refresh) => {
-                // It is a hit, whatever comes of the refresh.
+            Some(due @ (Maintenance::Refresh | Maintenance::Verify)) => {
+                // It is a hit, whatever comes of the load.
                 self.count(source, caller);
+                let is_refresh = due == Maintenance::Refresh;
+                let purpose =
+                    if is_refresh { Purpose::EarlyRefresh } else { Purpose::Verification };
                 let (replaces, fallback) = (Some(Replaced::of(&entry)), Some(entry.into()));
-                State::Admit(Miss { is_refresh: true, fallback, replaces, skips_store: false })
+                State::Admit(Miss { purpose, fallback, replaces, skips_store: false })
             }
         }
     }
@@ -270,14 +288,14 @@ impl Machine {
         let binding = &*caller.binding;
         let is_outage_copy =
             may_keep && known.0 == Validity::UntilEvicted && self.keeps_outage_copy(caller);
-        let keep = (may_keep && binding.uses_memory || is_outage_copy)
-            .then(|| binding.plan(&self.key, entry, known.1.at));
+        let keep = (may_keep && caller.policy.uses_memory || is_outage_copy)
+            .then(|| binding.plan(&self.key, entry, known.1.at, &caller.policy));
         binding.memory.share(
             &member,
             (entry, source),
             known,
             keep.and_then(Result::ok),
-            &binding.policy,
+            &caller.policy,
         )
     }
 
@@ -303,19 +321,15 @@ impl Machine {
 
     pub(super) fn member(
         &mut self,
-        Caller { binding, now, is_nested, .. }: &Caller,
+        Caller { binding, policy, now, is_nested, .. }: &Caller,
     ) -> &mut Member {
-        let enter = || {
-            binding.memory.flights.enter(&self.key, binding.policy.wait, *now).nested(*is_nested)
-        };
+        let enter =
+            || binding.memory.flights.enter(&self.key, policy.wait, *now).nested(*is_nested);
         self.member.get_or_insert_with(enter)
     }
 
-    pub(super) fn accepts(
-        &self,
-        entry: &Entry,
-        &Caller { ref binding, want, .. }: &Caller,
-    ) -> bool {
+    pub(super) fn accepts(&self, entry: &Entry, caller: &Caller) -> bool {
+        let &Caller { ref binding, want, .. } = caller;
         if entry.is_for_another_key(&self.fingerprint) {
             binding.namespace.warn_once(
                 "two keys have one text, but differ in their types or in what serde leaves out, so they take turns in one entry; \
@@ -324,6 +338,7 @@ impl Machine {
         }
         let request = Request { want, labels: &self.labels, fingerprint: &self.fingerprint };
         binding.reader.accepts(entry, self.key.borrowed(), &request)
+            && !caller.must_reload(&self.key)
     }
 
     pub(super) fn must_leave(&self, entry: &Entry, Caller { binding, .. }: &Caller) -> bool {
@@ -335,18 +350,33 @@ impl Machine {
     pub(super) fn find_in_memory(&self, caller: &Caller) -> Option<Entry> {
         let Caller { binding, now, .. } = caller;
         let mut entry = caller.may_use_memory().then(|| binding.memory.find(&self.key, *now))??;
-        entry.expiry.limit_age(binding.age_limit(&entry));
+        entry.expiry.limit_age(caller.age_limit(&entry));
         Some(entry)
+    }
+
+    /// Why the in-process tier has no answer.
+    pub(super) fn reason_in_memory(&self, caller: &Caller) -> MissReason {
+        let Some((item, voided_by)) = caller.binding.memory.examine(&self.key) else {
+            return MissReason::Absent;
+        };
+        let mut entry = item.to_entry();
+        entry.expiry.limit_age(caller.age_limit(&entry));
+        match voided_by.first() {
+            Some(stamp) => stamp.miss_reason(),
+            None if caller.is_fresh(&entry) => MissReason::Unfit,
+            None => MissReason::Expired,
+        }
     }
 
     /// Counts the key as a hit or a miss, the first time. Any value that is loaded is a miss.
     pub(super) fn count(&mut self, source: Source, caller: &Caller) {
-        if !std::mem::replace(&mut self.is_counted, true) {
-            caller.binding.count(match source {
-                Source::Memory | Source::Outage => Counter::LocalHit,
-                Source::Store => Counter::RemoteHit,
-                Source::Load | Source::Stale => Counter::Miss,
-            });
+        let counters = &caller.binding.namespace.counters;
+        match source {
+            _ if std::mem::replace(&mut self.is_counted, true) => {}
+            Source::Memory | Source::Outage => counters.count(Counter::LocalHit),
+            Source::Store => counters.count(Counter::RemoteHit),
+            _ if caller.reload.is_some() => counters.count_miss(MissReason::Refreshed),
+            _ => counters.count_miss(self.miss_reason.unwrap_or(MissReason::Absent)),
         }
     }
 }

@@ -8,12 +8,13 @@ use std::sync::{Arc, Weak};
 use parking_lot::RwLock;
 
 use super::binding::{Binding, Bindings, Declaration};
-use super::limiter::MaxLoads;
+use super::configuration::{Configuration, Declared};
 use super::namespace::{MemoryId, Namespace};
 use super::reader::Reader;
 use super::repeats::Repeats;
+use super::verifier::Verifier;
 use crate::clock::Nanos;
-use crate::config::{CacheConfig, Policy, Settings};
+use crate::config::{CacheConfig, Layers, LivePolicy, Settings, SiteFacts};
 use crate::error::Error;
 use crate::format::{Invalidation, Label};
 use crate::memory::{LabelRegistry, Memory};
@@ -22,9 +23,10 @@ use crate::store::{Records, Renewer, Store};
 use crate::writer::{CacheWriter, Listener, Notice};
 
 pub(crate) struct Manager {
-    pub(crate) settings: Settings,
+    pub(crate) configuration: RwLock<Configuration>,
     pub(crate) shared: Option<(Arc<Store>, Arc<Renewer>)>,
     pub(crate) labels: Arc<LabelRegistry>,
+    pub(crate) verifier: Arc<Verifier>,
     pub(super) repeats: Repeats,
     caches: RwLock<BTreeMap<Box<str>, Arc<NamedCache>>>,
     /// By the number of the attribute.
@@ -41,26 +43,28 @@ pub(crate) struct NamedCache {
 }
 
 impl Manager {
-    pub(crate) fn start(settings: Settings, writer: Option<Box<dyn CacheWriter>>) -> Arc<Self> {
+    pub(crate) fn start(layers: Layers, writer: Option<Box<dyn CacheWriter>>) -> Arc<Self> {
+        let configuration = Configuration::new(layers);
+        let (prefix, longest_lag) =
+            (configuration.settings.prefix().to_owned(), configuration.longest_replica_lag());
         let manager = Arc::new_cyclic(|weak: &Weak<Self>| {
             let weak = weak.clone();
             let listener = Listener::new(move |notice| {
                 weak.upgrade().inspect(|manager| manager.receive(notice));
             });
-            let store =
-                writer.map(|writer| Arc::new(Store::new(writer, settings.prefix(), listener)));
+            let store = writer.map(|writer| Arc::new(Store::new(writer, &prefix, listener)));
             Self {
                 shared: store.map(|store| (store.clone(), Renewer::new(store).into())),
                 repeats: Repeats::default(),
-                settings,
+                configuration: configuration.into(),
                 labels: Arc::default(),
+                verifier: Arc::default(),
                 caches: RwLock::default(),
                 sites: boxcar::Vec::new(),
             }
         });
-        let longest_lag = manager.settings.longest_replica_lag().unwrap_or_default();
-        manager.repeats.longest_lag.store(Nanos::from(longest_lag).0, SeqCst);
-        manager.store().inspect(|store| store.start(manager.settings.prefix()));
+        manager.repeats.longest_lag.store(longest_lag.0, SeqCst);
+        manager.store().inspect(|store| store.start(&prefix));
         #[cfg(feature = "metrics")]
         super::metrics::every_second(Arc::downgrade(&manager), Self::publish_metrics);
         manager
@@ -68,7 +72,8 @@ impl Manager {
 
     #[cfg(feature = "metrics")]
     pub(crate) fn publish_metrics(&self) {
-        super::metrics::publish(&self.namespaces(), self.store(), self.settings.prefix());
+        let prefix = self.configuration.read().settings.prefix().to_owned();
+        super::metrics::publish(&self.namespaces(), self.store(), &prefix);
     }
 
     pub(crate) fn store(&self) -> Option<&Arc<Store>> {
@@ -113,49 +118,77 @@ impl Manager {
         }
     }
 
-    pub(crate) fn bind(&self, declaration: Declaration<'_>) -> Binding {
-        let Declaration { name, version, loader, has_ttl_from, config, value_type } = declaration;
-        let (explicit, defaults) =
-            (self.settings.overrides(name).or(&config), &self.settings.defaults);
-        if let Err(cause) = explicit.or(defaults).check() {
-            let message = "an attribute conflicts with the manager's settings";
-            tracing::error!(cache = name, cause, "{message}");
-        }
-        let (cache, mut policy) = (self.cache(name), Policy::new(&explicit, defaults));
+    pub(crate) fn bind(&self, declaration: Declaration<'_>) -> Arc<Binding> {
+        let Declaration { name, version, loader, function, has_ttl_from, config, value_type } =
+            declaration;
+        let cache = self.cache(name);
         if let Some(Nanos(lag)) = config.replica_lag.map(Nanos::from) {
             cache.declared_lag.fetch_max(lag, SeqCst);
-            self.repeats.longest_lag.fetch_max(lag, SeqCst);
         }
-        let max_loads = explicit
-            .max_loads
-            .map(MaxLoads::Explicit)
-            .or(defaults.max_loads.map(MaxLoads::Default));
-        max_loads.inspect(|&most| cache.namespace.limiter.fix(most));
         if let Err(cause) = &cache.name_check {
             cache.namespace.note_once(Counter::Uncacheable, cause);
-            policy.enabled = false;
         }
-        let shared =
-            self.shared.clone().zip(value_type.encoding).map(|((store, renewer), encoding)| {
-                (Records::new(store, name, encoding, version, &policy).into(), renewer)
-            });
+        let shared = self.shared.clone().zip(value_type.encoding);
+        let sets_own_lifetimes = loader.is_function() && !has_ttl_from;
+        let facts = SiteFacts { is_shared: shared.is_some(), sets_own_lifetimes };
+        let declared = Declared { config, facts, has_valid_name: cache.name_check.is_ok() };
+        // It runs the type's `Deserialize` impl, which must not happen under the lock.
+        let shared = shared.map(|(shared, encoding)| (shared, encoding.outline(), encoding));
+
+        let mut configuration = self.configuration.write();
+        let conflict = declared.check(name, &configuration.settings).err();
+        let policy = Arc::new(LivePolicy::new(declared.policy(name, &configuration.settings)));
+        let shared = shared.map(|((store, renewer), outline, encoding)| {
+            let shape = outline.shape(version, policy.get().codec);
+            (Records::new(store, name, (encoding, shape), policy.clone()).into(), renewer)
+        });
         let namespace = cache.namespace.clone();
-        let id = MemoryId { value_type: value_type.id, version, is_shared: shared.is_some() };
-        let memory = namespace.memory(id, || Memory::new(&policy, self.labels.clone()));
-        let uses_memory = shared.is_none() || policy.near;
-        let reader = Reader::new(loader, memory.clone());
-        Binding {
+        let id = MemoryId { value_type: value_type.id, version, is_shared: facts.is_shared };
+        let memory = namespace.memory(id, || {
+            Memory::new(&policy.get(), self.labels.clone(), namespace.counters.clone())
+        });
+        let binding = Arc::new(Binding {
             namespace,
             policy,
+            function,
+            verifier: self.verifier.clone(),
+            reader: Reader::new(loader, memory.clone()),
             memory,
             store: self.store().cloned(),
             shared,
-            uses_memory,
-            reader,
             has_ttl_from,
             is_bound_to_task: false.into(),
             value_type,
+        });
+        configuration.add(binding.clone(), declared);
+        self.repeats.longest_lag.store(configuration.longest_replica_lag().0, SeqCst);
+        drop(configuration);
+        if let Some(cause) = conflict {
+            let message = "an attribute conflicts with the manager's settings";
+            tracing::error!(cache = name, cause, "{message}");
         }
+        binding
+    }
+
+    pub(crate) fn bindings_of(&self, cache: &str) -> Vec<Arc<Binding>> {
+        self.configuration.read().bindings_of(cache).cloned().collect()
+    }
+
+    /// What applies to this cache where no attribute has a say.
+    pub(crate) fn settings_of(&self, cache: &str) -> CacheConfig {
+        let settings = &self.configuration.read().settings;
+        settings.overrides(cache).or(&settings.defaults).or_built_in()
+    }
+
+    pub(crate) fn reconfigure(&self, settings: Settings) -> Result<(), Error> {
+        let mut configuration = self.configuration.write();
+        let resized = configuration.replace(settings)?;
+        self.repeats.longest_lag.store(configuration.longest_replica_lag().0, SeqCst);
+        // A value's `Drop` may make a cached call.
+        drop(configuration);
+        resized.iter().for_each(|binding| binding.memory.resize(&binding.policy));
+        tracing::info!("the cache has new settings");
+        Ok(())
     }
 
     /// How long after an eviction to repeat it. `declared` is from the call site that evicts.
@@ -167,9 +200,10 @@ impl Manager {
             {
                 let declared = Nanos(self.cache(cache).declared_lag.load(SeqCst)).max(declared);
                 let lag = |config: &CacheConfig| config.replica_lag.map(Nanos::from);
-                (lag(&self.settings.overrides(cache)))
+                let settings = &self.configuration.read().settings;
+                (lag(&settings.overrides(cache)))
                     .or((declared > Nanos::ZERO).then_some(declared))
-                    .or(lag(&self.settings.defaults))
+                    .or(lag(&settings.defaults))
                     .unwrap_or_default()
             }
             _ => longest,
@@ -178,8 +212,14 @@ impl Manager {
 
     /// Carries out an eviction that this process made, in this process only.
     pub(super) fn evict(&self, invalidation: &Invalidation) {
-        if let Invalidation::Entry { cache, key } = invalidation {
-            self.known_cache(cache).inspect(|cache| cache.namespace.check_form(key));
+        match invalidation {
+            Invalidation::Entry { cache, key } => {
+                let namespace = &self.cache(cache).namespace;
+                namespace.counters.count(Counter::Eviction);
+                namespace.check_form(key);
+            }
+            Invalidation::Cache(name) => self.cache(name).namespace.counters.count(Counter::Clear),
+            Invalidation::Label(_) | Invalidation::AllLabels => {}
         }
         self.invalidate(invalidation);
     }
@@ -229,7 +269,7 @@ impl Manager {
         }
     }
 
-    fn known_cache(&self, name: &str) -> Option<Arc<NamedCache>> {
+    pub(super) fn known_cache(&self, name: &str) -> Option<Arc<NamedCache>> {
         self.caches.read().get(name).cloned()
     }
 

@@ -19,7 +19,7 @@ use crate::writer::WriterError;
 type Counter = (&'static str, Option<&'static str>, &'static str, fn(&Stats) -> u64);
 
 #[rustfmt::skip]
-const COUNTERS: [Counter; 16] = [
+const COUNTERS: [Counter; 21] = [
     ("cache_hits_total", Some("local"), "Calls answered from the cache.", |s| s.local_hits),
     ("cache_hits_total", Some("remote"), "Calls answered from the cache.", |s| s.remote_hits),
     ("cache_misses_total", None, "Calls that found no fresh value.", |s| s.misses),
@@ -36,6 +36,11 @@ const COUNTERS: [Counter; 16] = [
     ("cache_unreadable_total", None, "Stored entries that could not be decoded.", |s| s.unreadable),
     ("cache_uncacheable_total", None, "Keys and values that could not be cached.", |s| s.uncacheable),
     ("cache_errors_total", None, "Failed requests to the store.", |s| s.errors),
+    ("cache_evictions_total", None, "Entries that this process evicted or put.", |s| s.evictions),
+    ("cache_clears_total", None, "Times that this process cleared the cache.", |s| s.clears),
+    ("cache_capacity_evictions_total", None, "In-process entries pushed out for room.", |s| s.capacity_evictions),
+    ("cache_verifications_total", None, "Hits that also ran the body.", |s| s.verifications),
+    ("cache_mismatches_total", None, "Entries that were found to be wrong.", |s| s.mismatches),
 ];
 
 pub(super) fn every_second<M: Send + Sync + 'static>(manager: Weak<M>, publish: fn(&M)) {
@@ -75,6 +80,13 @@ fn publish_counters(namespace: &Namespace) {
         labels.extend(tier.map(|tier| Label::new("tier", tier)));
         metrics::describe_counter!(name, description);
         counter!(name, labels).increment(read(&stats) - read(&published));
+    }
+    metrics::describe_counter!("cache_miss_reasons_total", "Misses, by what they found.");
+    for ((reason, count), (_, before)) in
+        stats.miss_reasons.named().into_iter().zip(published.miss_reasons.named())
+    {
+        counter!("cache_miss_reasons_total", "cache" => namespace.name.clone(), "reason" => reason)
+            .increment(count - before);
     }
     *published = stats;
     for (name, description, value) in [

@@ -25,7 +25,7 @@ const MOST_CAUSES: usize = 32;
 #[derive(Debug)]
 pub(crate) struct Namespace {
     pub(crate) name: Arc<str>,
-    pub(crate) counters: Counters,
+    pub(crate) counters: Arc<Counters>,
     pub(crate) limiter: Arc<Limiter>,
     pub(crate) outage: Arc<Outage>,
     memories: boxcar::Vec<(MemoryId, Arc<Memory>)>,
@@ -47,7 +47,7 @@ impl Namespace {
     pub(super) fn new(name: &str) -> Self {
         Self {
             name: name.into(),
-            counters: Counters::default(),
+            counters: Arc::default(),
             limiter: Limiter::new(name.into()),
             outage: Outage::new(name.into()),
             memories: boxcar::Vec::new(),
@@ -61,6 +61,11 @@ impl Namespace {
     pub(crate) fn stats(&self) -> Stats {
         let limiter = self.limiter.read();
         Stats { load_limit: limiter.limit, queued_calls: limiter.queued, ..self.counters.read() }
+    }
+
+    /// Its items in the process, and roughly their bytes.
+    pub(crate) fn size(&self) -> (u64, u64) {
+        self.memories().map(Memory::size).fold((0, 0), |sum, more| (sum.0 + more.0, sum.1 + more.1))
     }
 
     pub(super) fn memory(&self, id: MemoryId, create: impl FnOnce() -> Arc<Memory>) -> Arc<Memory> {

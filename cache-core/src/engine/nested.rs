@@ -42,7 +42,8 @@ impl Machine {
         let is_usable = |entry: &Entry| caller.want == Want::Peek || self.has_stamps_of(entry);
         let is_in_vain = || self.find_in_memory(caller).is_some_and(|entry| !is_usable(&entry));
         // A caller that was turned back here stays in its flight.
-        let lookup = match caller.may_use_memory() && self.member.is_none() && !is_in_vain() {
+        let may_look = caller.may_use_memory() && !caller.must_reload(&self.key);
+        let lookup = match may_look && self.member.is_none() && !is_in_vain() {
             true => binding.or_own_field(binding.lookup(key, &request, hit), key, &request, hit),
             false => Lookup::Continue(None),
         };

@@ -3,25 +3,24 @@
 use super::caller::Caller;
 use super::limiter::Urgency;
 use super::machine::Machine;
-use super::state::{Miss, State};
+use super::state::{Miss, Purpose, State};
 use crate::clock::Nanos;
 use crate::format::Entry;
 use crate::memory::Source;
 use crate::stats::Counter;
 
 impl Machine {
-    /// Whether the call has a permit to load. If not, it is in the queue, unless this is a refresh.
+    /// Whether the call has a permit to load. If not, it is in the queue, unless it has an answer.
     pub(super) fn take_permit(&mut self, miss: &Miss, caller: &mut Caller) -> bool {
         let urgency = match () {
-            () if miss.is_refresh => Urgency::Optional,
+            () if miss.purpose != Purpose::Answer => Urgency::Optional,
             // The load around it holds a permit, and would wait for itself.
             () if caller.is_nested => Urgency::Overrides,
             () if caller.now >= self.member(caller).overdue_at() => Urgency::Overrides,
             () => Urgency::Queues,
         };
-        let Caller { binding, permit, now, .. } = caller;
-        let permit =
-            permit.get_or_insert_with(|| binding.namespace.limiter.permit(binding.policy.wait));
+        let Caller { binding, policy, permit, now, .. } = caller;
+        let permit = permit.get_or_insert_with(|| binding.namespace.limiter.permit(policy.wait));
         permit.ask(urgency, *now)
     }
 
@@ -47,8 +46,8 @@ impl Machine {
     /// Whether a value that the store cannot take is to be kept as an outage copy.
     ///
     /// Copies are kept from the start of an outage, so that they are there if the source needs them.
-    pub(super) fn keeps_outage_copy(&self, Caller { binding, now, .. }: &Caller) -> bool {
-        let outage_ttl = binding.policy.outage_ttl;
+    pub(super) fn keeps_outage_copy(&self, Caller { binding, policy, now, .. }: &Caller) -> bool {
+        let outage_ttl = policy.outage_ttl;
         let Some(records) = binding.records().filter(|_| outage_ttl > Nanos::ZERO) else {
             return false;
         };
@@ -77,8 +76,8 @@ impl Machine {
         })?;
         let mut entry =
             binding.memory.visit(self.key.borrowed(), |item| Some(item.entry.clone()))?;
-        entry.expiry.limit_age(binding.age_limit(&entry));
-        entry.expiry.end_by_age(binding.policy.outage_ttl);
+        entry.expiry.limit_age(caller.age_limit(&entry));
+        entry.expiry.end_by_age(caller.policy.outage_ttl);
         entry.is_stamped = false;
         let is_usable =
             entry.expiry.born() >= since && caller.is_fresh(&entry) && self.accepts(&entry, caller);

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::binding::Binding;
 use super::body::Body;
@@ -8,11 +9,13 @@ use super::eviction::Eviction;
 use super::loaded::{Circumstances, Loaded};
 use super::manager::Manager;
 use crate::clock::Moment;
+use crate::config::Policy;
 use crate::error::Error;
 use crate::format::{Fingerprint, Invalidation, Key, Label, Labels, StampName};
 use crate::memory::{Member, Snapshot};
 use crate::runtime::Boxed;
-use crate::store::{Fence, Records, Stamps};
+use crate::stats::Counter;
+use crate::store::{Fence, Records, Stamps, WriteKind};
 
 /// A write of one entry around a body that changes the source.
 ///
@@ -20,6 +23,7 @@ use crate::store::{Fence, Records, Stamps};
 /// put ends by evicting, so overlapping writers leave a miss and never the older value.
 pub struct Put {
     binding: Arc<Binding>,
+    policy: Arc<Policy>,
     key: Key,
     fingerprint: Fingerprint,
     labels: Labels,
@@ -45,6 +49,7 @@ impl Put {
         let eviction = Context::eviction(manager, vec![target]);
         Box::new(Self {
             binding: binding.clone(),
+            policy: binding.policy.hold(),
             key,
             fingerprint,
             labels,
@@ -54,10 +59,15 @@ impl Put {
         })
     }
 
+    /// Has the value live this long.
+    pub(crate) fn set_ttl(&mut self, ttl: Duration) {
+        self.policy = self.policy.with_ttl(ttl).into();
+    }
+
     /// Takes the token. Without one, the put only evicts.
     pub(crate) fn begin(&mut self) -> Boxed<'_, ()> {
         Box::pin(async move {
-            let Binding { namespace, memory, policy, .. } = &*self.binding;
+            let (Binding { namespace, memory, .. }, policy) = (&*self.binding, &*self.policy);
             if !policy.enabled || self.eviction.transaction.is_some() {
                 return;
             }
@@ -125,25 +135,30 @@ impl Put {
             (self.labels.as_slice(), self.fingerprint, began.at..Moment::now());
         let load = Circumstances { declared, key, body, before, dependencies: &dependencies };
         let entry = loaded
-            .entry(&load, &self.binding)?
+            .entry(&load, &self.binding, &self.policy)?
             .filter(|entry| entry.is_stamped || before.is_none());
         let Some(entry) = entry else { return Ok(()) };
-        let Binding { namespace, memory, policy, .. } = &*self.binding;
+        let (Binding { namespace, memory, .. }, policy) = (&*self.binding, &*self.policy);
         match token {
             PutToken::InProcess(member) => {
-                let keep = self.binding.plan(&self.key, &entry, began.at)?;
+                let keep = self.binding.plan(&self.key, &entry, began.at, policy)?;
                 self.eviction.evict_in_store().await?;
                 namespace.check_form(&self.key);
                 let others = namespace.memories().filter(|&other| !std::ptr::eq(other, &**memory));
                 others.for_each(|other| other.evict(&self.key));
                 memory.end_put((&member, began), &entry, keep, policy);
                 memory.labels.evict(&own);
+                namespace.counters.count(Counter::Eviction);
                 self.eviction.repeat_later();
                 self.eviction.targets.clear();
             }
             PutToken::InStore(records, fence) => {
-                let write =
-                    records.encode(&self.key, (&entry, &loaded.views), (fence, log), policy);
+                let write = records.encode(
+                    (&self.key, WriteKind::Put),
+                    (&entry, &loaded.views),
+                    (fence, log),
+                    policy,
+                );
                 let write = write.inspect_err(|cause| self.binding.note_refusal(cause))?;
                 records.put(write).await.inspect_err(|error| namespace.note_error(error))?;
                 self.eviction.repeat_later();

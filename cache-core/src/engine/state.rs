@@ -71,20 +71,32 @@ pub(crate) enum Next {
 /// Why a key must be loaded, and what it has meanwhile.
 #[derive(Default)]
 pub(super) struct Miss {
-    pub(super) is_refresh: bool,
-    /// The entry being refreshed, or an expired one that may answer if the body fails.
+    pub(super) purpose: Purpose,
+    /// The entry being refreshed or verified, or an expired one that may answer if the body fails.
     pub(super) fallback: Option<Box<Entry>>,
     pub(super) replaces: Option<Box<Replaced>>,
     /// The store failed the read, so it is not asked for the lease.
     pub(super) skips_store: bool,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// The caller has no answer without it.
+    #[default]
+    Answer,
+    EarlyRefresh,
+    Verification,
+}
+
 /// The entry that a load is to replace.
+#[derive(Default)]
 pub(super) struct Replaced {
     pub(super) prefix: Bytes,
     pub(super) labels: Vec<Label>,
     /// Its id, if it could answer for a failing body.
     pub(super) stand_in: Option<u64>,
+    /// Its answer, unless it is void or unreadable.
+    pub(super) answer: Option<Option<Value>>,
 }
 
 /// What may become of a loaded value.
@@ -105,6 +117,8 @@ pub(super) struct Fill {
     /// The driver takes it. `None` if there is only a lease to release.
     pub(super) write: Option<Write>,
     pub(super) body_began: Snapshot,
+    /// Whether a `refresh` block has found another value than the cached one.
+    pub(super) has_changed: bool,
 }
 
 pub(super) enum Event<'a> {
@@ -120,6 +134,8 @@ pub(super) enum Event<'a> {
     Permitted,
     /// A batch's body is about to run for other keys, so nobody must wait behind this one.
     Suspend,
+    /// A batch's body is about to run for the last time, so this key cannot wait.
+    LoadNow,
     /// With a snapshot from before the body.
     Loaded(Loaded, Snapshot, &'a Dependencies),
     LoadFailed(Snapshot),
@@ -165,6 +181,16 @@ impl Miss {
     pub(super) fn stand_in(&self) -> Option<u64> {
         self.replaces.as_ref()?.stand_in
     }
+
+    /// The entry to compare with the body's answer, if that is why the body runs.
+    pub(super) fn verified(&self) -> Option<&Entry> {
+        self.fallback.as_deref().filter(|_| self.purpose == Purpose::Verification)
+    }
+
+    /// The answer of the entry that it replaces.
+    pub(super) fn replaced_answer(&self) -> Option<&Option<Value>> {
+        self.replaces.as_ref()?.answer.as_ref()
+    }
 }
 
 impl Replaced {
@@ -174,6 +200,7 @@ impl Replaced {
             prefix: record_prefix(entry.id),
             labels: entry.labels().to_vec(),
             stand_in,
+            answer: Some(entry.value.clone()),
         })
     }
 }

@@ -14,9 +14,9 @@ use crate::runtime;
 impl Driver {
     /// Waits for signals and timers, until some key has work to do or all have answers.
     pub(super) async fn wait(&mut self) {
-        let Caller { binding, now, .. } = &self.caller;
+        let Caller { policy, now, .. } = &self.caller;
         let since = *self.waiting_since.get_or_insert(*now);
-        let soft_deadline = (binding.policy.soft_timeout)
+        let soft_deadline = (policy.soft_timeout)
             .filter(|_| self.caller.takes_stale() && !self.has_tried_soft_timeout)
             .map_or(Moment::NEVER, |timeout| since + timeout);
         let wakes = || self.machines.iter().filter_map(|machine| machine.state.wakes_at());

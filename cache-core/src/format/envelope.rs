@@ -5,16 +5,16 @@ use std::num::NonZeroU64;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::expiry::Lifetimes;
+use super::entry::{Basis, Entry};
+use super::expiry::{Expiry, Lifetimes};
 use super::key::Fingerprint;
 use super::keyspace::{QuotedStamps, StampName};
 use super::label::{Label, LabelKind};
 use super::limits::{MAX_VALUE_BYTES, ValueError};
 use super::loader::{Loader, LoaderKind, Origin};
-use crate::clock::Nanos;
+use super::value::{FORMAT, Value};
+use crate::clock::{Moment, Nanos};
 
-/// The first byte of a record, in stored formats 1 and 2 alike.
-pub(super) const FORMAT: u8 = 1;
 /// Comes before the origin, where a record of format 1 has its payload's kind.
 const ORIGIN: u8 = 3;
 /// Added to the loader's kind, for each kind of [`Deadline`].
@@ -66,6 +66,29 @@ impl<'a> Envelope<'a> {
     /// Whether a record quotes other stamps than its cache's, which is quicker to see than to parse.
     pub(crate) fn is_labelled(record: &[u8]) -> bool {
         record.get(STAMP_COUNT_AT..STAMP_COUNT_AT + 2) != Some(&1u16.to_be_bytes())
+    }
+
+    pub(crate) fn labels(&self) -> Vec<Label> {
+        self.stamps.iter().filter_map(|(name, _)| name.label().cloned()).collect()
+    }
+
+    /// The entry of a record that the store keeps until `kept_until`.
+    pub(crate) fn into_entry(
+        self,
+        value: Option<Value>,
+        expiry: Expiry,
+        kept_until: Moment,
+    ) -> Entry {
+        let deadline = match self.deadline {
+            Deadline::None => None,
+            Deadline::AtEnd => Some(kept_until),
+            Deadline::After(time) => Some(expiry.born() + time),
+        };
+        let basis =
+            Basis { labels: self.labels(), stamps: self.stamps, deadline, ..Basis::default() };
+        let mut entry = Entry::new(self.id, value, expiry, basis, self.origin);
+        entry.is_stamped = true;
+        entry
     }
 
     pub(crate) fn to_bytes(&self) -> Bytes {

@@ -78,7 +78,11 @@ impl Expiry {
 
     /// Ends it at this age or its lifetime, whichever comes first, whatever its group does.
     pub(crate) fn end_by_age(&mut self, age: Nanos) {
-        self.ceiling = self.ceiling.min(self.born + age.min(self.lifetimes.lifetime));
+        self.end_by(self.born + age.min(self.lifetimes.lifetime));
+    }
+
+    pub(crate) fn end_by(&mut self, end: Moment) {
+        self.ceiling = self.ceiling.min(end);
     }
 
     pub(crate) fn born(&self) -> Moment {

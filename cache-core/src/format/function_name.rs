@@ -3,7 +3,7 @@
 /// A function's path with its type arguments.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct FunctionName {
-    pub(super) path: String,
+    pub(crate) path: String,
     /// The type that it is a method of, if that has type arguments.
     pub(super) generic_self: Option<String>,
 }

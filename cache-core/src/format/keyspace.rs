@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::key::Key;
 use super::label::{Label, LabelKind};
+use crate::stats::MissReason;
 
 /// What an eviction removes. In the store, each is the deletion of one key.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,6 +77,15 @@ impl StampName {
         let is_named = |label: &Label| matches!(label.kind, LabelKind::Tag | LabelKind::Group);
         let labelled = labels.iter().any(is_named).then_some(Self::Labelled);
         [Self::Cache].into_iter().chain(labelled).chain(labels.iter().cloned().map(Self::Label))
+    }
+
+    /// Why a call misses an entry that this stamp has voided.
+    pub(crate) fn miss_reason(&self) -> MissReason {
+        match self.kind() {
+            _ if *self == Self::Cache => MissReason::Cleared,
+            Some(LabelKind::Entry | LabelKind::Cache) => MissReason::DependencyEvicted,
+            _ => MissReason::TagEvicted,
+        }
     }
 
     pub(crate) fn kind(&self) -> Option<LabelKind> {

@@ -9,7 +9,10 @@ use serde::de::DeserializeOwned;
 use super::codec::Codec;
 use super::limits::{MAX_VALUE_BYTES, ValueError};
 use super::views::{ONE_TYPE, Views};
-use super::{envelope, inspect, shape};
+use super::{inspect, shape};
+
+/// The first byte of a record, in stored formats 1 and 2 alike.
+pub(super) const FORMAT: u8 = 1;
 
 /// Identifies a value type and its encoding. One entry holds a record and a lease per shape.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,6 +29,8 @@ pub(crate) struct ValueType {
     pub(crate) holds_error: fn(&Value) -> bool,
     /// Estimates the memory that a value holds.
     pub(crate) weigh: fn(&Value) -> Result<usize, ValueError>,
+    /// A hash of what a value serializes, if it does.
+    digest: fn(&Value) -> Option<u64>,
     /// Absent if values stay in the process.
     pub(crate) encoding: Option<Encoding>,
 }
@@ -48,6 +53,7 @@ impl ValueType {
             name: type_name::<T>(),
             holds_error: |_| false,
             weigh: |_| Ok(size_of::<T>()),
+            digest: |_| None,
             encoding: None,
         }
     }
@@ -61,6 +67,7 @@ impl ValueType {
         Self {
             holds_error: |value| inspect::holds_error(typed::<T>(value)),
             weigh: |value| inspect::weigh(typed::<T>(value)),
+            digest: |value| Some(inspect::survey(typed::<T>(value)).ok()?.digest),
             ..Self::opaque::<T>()
         }
     }
@@ -70,6 +77,7 @@ impl ValueType {
         Self {
             holds_error: |value| inspect::holds_error(&**typed::<W>(value)),
             weigh: |value| inspect::weigh(&**typed::<W>(value)),
+            digest: |value| Some(inspect::survey(&**typed::<W>(value)).ok()?.digest),
             ..Self::opaque::<W>()
         }
     }
@@ -82,11 +90,32 @@ impl ValueType {
         };
         Self { encoding: Some(encoding), ..Self::measurable::<T>() }
     }
+
+    /// Whether two answers differ, or `None` if their type gives no way to tell.
+    pub(crate) fn differ(
+        &self,
+        new: Option<&Value>,
+        old: Option<&Value>,
+        views: &Views,
+    ) -> Option<bool> {
+        let Some((new, old)) = new.zip(old) else { return Some(new.is_some() != old.is_some()) };
+        let by_serde = (self.digest)(new).zip((self.digest)(old)).map(|(new, old)| new != old);
+        by_serde.max(views.has_any().then(|| views.tell_apart(&**new, &**old)))
+    }
 }
 
+/// A value type's path, with the names and types of its parts.
+pub(crate) struct Outline(String);
+
 impl Encoding {
+    pub(crate) fn outline(&self) -> Outline {
+        Outline((self.outline)())
+    }
+}
+
+impl Outline {
     pub(crate) fn shape(&self, version: u32, codec: Codec) -> Shape {
-        let text = format!("{} {version} {codec:?} {}", envelope::FORMAT, (self.outline)());
+        let text = format!("{FORMAT} {version} {codec:?} {}", self.0);
         let hash = blake3::hash(text.as_bytes());
         Shape(u64::from_be_bytes(std::array::from_fn(|at| hash.as_bytes()[at])))
     }

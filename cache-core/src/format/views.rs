@@ -38,7 +38,11 @@ impl Views {
         stable_hash(&value.downcast_ref::<T>())
     }
 
-    /// Whether any of them tells `value` from the `copy` that was decoded from it.
+    pub(super) fn has_any(&self) -> bool {
+        self.debug.is_some() || self.equal.is_some() || self.hash.is_some()
+    }
+
+    /// Whether any of them tells `value` from the `copy` that was cached for it.
     pub(super) fn tell_apart(&self, value: &dyn Any, copy: &dyn Any) -> bool {
         // A value with a NaN in it does not even equal itself.
         self.equal.is_some_and(|equal| !equal(value, copy) && equal(value, value))

@@ -9,6 +9,8 @@ pub(crate) enum Cooldown {
     Refresh,
     Revalidate,
     Touch,
+    /// `verify` has found a difference, and waits for an eviction that explains it.
+    Suspicion,
     /// A load that would have replaced the entry failed.
     Retry,
 }

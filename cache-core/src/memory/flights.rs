@@ -103,6 +103,12 @@ impl Flights {
         output
     }
 
+    /// Runs `act` while no entry can change.
+    pub(super) fn lock_all<T>(&self, act: impl FnOnce() -> T) -> T {
+        let _locks = self.shards.each_ref().map(Mutex::lock);
+        act()
+    }
+
     fn shard_of(&self, key: &Key) -> usize {
         self.hasher.hash_one(key) as usize % SHARDS
     }

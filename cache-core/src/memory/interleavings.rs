@@ -40,9 +40,9 @@ fn tag() -> Label {
 
 impl World {
     fn new() -> Arc<Self> {
-        let policy = Policy::new(&CacheConfig::default(), &CacheConfig::default());
+        let policy = Policy::new(&CacheConfig::new(), &CacheConfig::new(), Default::default());
         let labels = Arc::<LabelRegistry>::default();
-        let memory = Memory::new(&policy, labels.clone());
+        let memory = Memory::new(&policy, labels.clone(), Default::default());
         let [source, floor, loads] = [0; 3].map(AtomicU64::new);
         Arc::new(Self { policy, labels, memory, source, floor, loads })
     }

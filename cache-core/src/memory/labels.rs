@@ -32,7 +32,7 @@ struct Registered {
 /// What the entries with one label share.
 #[derive(Debug)]
 pub(super) struct LabelState {
-    label: Label,
+    pub(super) label: Label,
     registry: Arc<LabelRegistry>,
     is_evicted: AtomicBool,
     /// A group's deadline and lifetime.

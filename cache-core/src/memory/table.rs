@@ -1,16 +1,20 @@
 //! The bounded table of entries, on `quick_cache`.
 
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 use foldhash::fast::{FixedState, RandomState};
+use parking_lot::RwLock;
 use quick_cache::unsync::Cache;
 use quick_cache::{Equivalent, Lifecycle, Weighter};
 use smallvec::SmallVec;
 
 use super::labels::LabelState;
 use crate::clock::{CoarseMoment, Moment};
+use crate::config::Policy;
 use crate::format::{Entry, Expiry, Key, KeyRef};
 
 /// An entry must fit in one shard, so more shards would lower the largest value.
@@ -68,10 +72,18 @@ impl Item {
 pub(super) struct Table {
     /// Inline, which spares a hit one load. A small table uses only the first few.
     shards: [ShardedLock<Shard>; MOST_SHARDS as usize],
-    shard_mask: usize,
+    /// The layout's, where a hit can read it.
+    shard_mask: AtomicUsize,
     hasher: RandomState,
-    weighter: ByWeight,
+    layout: RwLock<Layout>,
+}
+
+/// How the limits are shared out.
+#[derive(Debug, Clone, Copy)]
+struct Layout {
+    shards: usize,
     shard_capacity: u64,
+    weighter: ByWeight,
 }
 
 type Shard = Cache<Hashed<Key>, Item, ByWeight, FixedState, Collect>;
@@ -79,26 +91,58 @@ type Shard = Cache<Hashed<Key>, Item, ByWeight, FixedState, Collect>;
 /// Items that have left the table. Drop them after every lock, as that runs users' `Drop` impls.
 pub(super) type Removed = SmallVec<Item, 1>;
 
-impl Table {
-    pub(super) fn new(max_entries: u64, max_bytes: u64) -> Self {
+impl Layout {
+    fn new(&Policy { max_entries, max_bytes, .. }: &Policy) -> Self {
         let entries = max_entries.min(max_bytes / 1024);
         let shards = 1 << (entries / LEAST_SHARD_ENTRIES).clamp(1, MOST_SHARDS).ilog2();
         let shard_capacity = max_bytes.div_ceil(shards);
         // The cache turns away what would fill a shard.
         let weighter = ByWeight { least: max_bytes / max_entries, most: shard_capacity / 16 * 15 };
+        Self { shards: shards as usize, shard_capacity, weighter }
+    }
+
+    fn empty_shard(self) -> Shard {
+        Cache::with(self.shard_capacity, self.weighter, FixedState::default(), Collect)
+    }
+}
+
+impl Table {
+    pub(super) fn new(policy: &Policy) -> Self {
+        let layout = Layout::new(policy);
         Self {
-            shards: std::array::from_fn(|_| ShardedLock::new(weighter.empty_shard(shard_capacity))),
-            shard_mask: shards as usize - 1,
+            shards: std::array::from_fn(|_| ShardedLock::new(layout.empty_shard())),
+            shard_mask: (layout.shards - 1).into(),
             hasher: RandomState::default(),
-            weighter,
-            shard_capacity,
+            layout: layout.into(),
         }
+    }
+
+    /// Takes new limits, and keeps what fits. No item may be added or removed meanwhile.
+    #[must_use]
+    pub(super) fn resize(&self, policy: &Policy) -> Removed {
+        let (layout, mut removed) = (Layout::new(policy), Removed::new());
+        let (mut shards, mut items) = (self.shards.each_ref().map(write), Vec::new());
+        *self.layout.write() = layout;
+        self.shard_mask.store(layout.shards - 1, Relaxed);
+        for shard in &mut shards {
+            items.extend(std::mem::replace(&mut **shard, layout.empty_shard()).drain());
+        }
+        for (key, item) in items {
+            match item.bytes > layout.weighter.most {
+                true => removed.push(item),
+                false => {
+                    shards[self.index(key.hash)].insert_with_lifecycle(key, item, &mut removed)
+                }
+            }
+        }
+        removed
     }
 
     /// The size of an item with a value of this size, or the size limit that it is over.
     pub(super) fn item_bytes(&self, value_bytes: usize) -> Result<u64, usize> {
         let bytes = (value_bytes + size_of::<(Hashed<Key>, Item)>()) as u64;
-        if bytes > self.weighter.most { Err(self.weighter.most as usize) } else { Ok(bytes) }
+        let most = self.layout.read().weighter.most;
+        if bytes > most { Err(most as usize) } else { Ok(bytes) }
     }
 
     /// Shows the item to `look`, under a read lock.
@@ -116,11 +160,25 @@ impl Table {
         })
     }
 
+    /// Also returns how many of the removed items had other keys.
     #[must_use]
-    pub(super) fn insert(&self, key: &Key, item: Item) -> Removed {
+    pub(super) fn insert(&self, key: &Key, item: Item) -> (Removed, usize) {
         let ((shard, hash), mut removed) = (self.locate(key.borrowed()), Removed::new());
-        write(shard).insert_with_lifecycle(Hashed { hash, key: key.clone() }, item, &mut removed);
-        removed
+        let (mut shard, key) = (write(shard), Hashed { hash, key: key.clone() });
+        let replaces = shard.contains_key(&key);
+        shard.insert_with_lifecycle(key, item, &mut removed);
+        let pushed_out = removed.len().saturating_sub(replaces.into());
+        (removed, pushed_out)
+    }
+
+    pub(super) fn size(&self) -> (u64, u64) {
+        self.shards.iter().fold((0, 0), |(items, bytes), shard| {
+            let shard = read(shard);
+            (
+                items + shard.len() as u64,
+                bytes + shard.iter().map(|(_, item)| item.bytes).sum::<u64>(),
+            )
+        })
     }
 
     #[must_use]
@@ -147,19 +205,23 @@ impl Table {
             let mut shard = write(shard);
             let left = shard.len();
             // An empty shard still has the room that it grew to.
-            let grown = (left == 0).then(|| {
-                std::mem::replace(&mut *shard, self.weighter.empty_shard(self.shard_capacity))
-            });
+            let grown = (left == 0)
+                .then(|| std::mem::replace(&mut *shard, self.layout.read().empty_shard()));
             drop((shard, grown));
             left
         };
-        self.shards[..=self.shard_mask].iter().map(sweep).sum()
+        self.shards[..=self.shard_mask.load(Relaxed)].iter().map(sweep).sum()
     }
 
     #[inline(always)]
     fn locate(&self, key: KeyRef<'_>) -> (&ShardedLock<Shard>, u64) {
         let hash = self.hasher.hash_one(key);
-        (&self.shards[(hash >> 32) as usize & self.shard_mask & (self.shards.len() - 1)], hash)
+        (&self.shards[self.index(hash)], hash)
+    }
+
+    #[inline(always)]
+    fn index(&self, hash: u64) -> usize {
+        (hash >> 32) as usize & self.shard_mask.load(Relaxed) & (self.shards.len() - 1)
     }
 }
 
@@ -205,12 +267,6 @@ struct ByWeight {
     /// What every entry weighs at least, so that one capacity bounds both entries and bytes.
     least: u64,
     most: u64,
-}
-
-impl ByWeight {
-    fn empty_shard(self, capacity: u64) -> Shard {
-        Cache::with(capacity, self, FixedState::default(), Collect)
-    }
 }
 
 impl Weighter<Hashed<Key>, Item> for ByWeight {

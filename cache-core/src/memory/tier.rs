@@ -15,8 +15,9 @@ use super::readers::Readers;
 use super::sweeper::{Sweep, Sweeper};
 use super::table::{Item, Removed, Table};
 use crate::clock::{CoarseMoment, Moment, Nanos};
-use crate::config::Policy;
-use crate::format::{Entry, Expiry, Key, KeyRef, ValueError};
+use crate::config::{LivePolicy, Policy};
+use crate::format::{Entry, Expiry, Key, KeyRef, StampName, ValueError};
+use crate::stats::{Counter, Counters};
 
 /// This process's entries and flights for one cache name and one value type.
 #[derive(Debug)]
@@ -29,6 +30,7 @@ pub(crate) struct Memory {
     pub(crate) flights: Arc<Flights>,
     pub(crate) cooldowns: Cooldowns,
     pub(crate) readers: Readers,
+    counters: Arc<Counters>,
     sweeper: Sweeper<Self>,
     /// Until when, and up to which age, a copy that has lapsed may still answer during an outage.
     copies_held: Mutex<(Moment, Nanos)>,
@@ -66,13 +68,18 @@ pub(crate) struct Keep {
 type LabelStates = Box<[Arc<LabelState>]>;
 
 impl Memory {
-    pub(crate) fn new(policy: &Policy, labels: Arc<LabelRegistry>) -> Arc<Self> {
+    pub(crate) fn new(
+        policy: &Policy,
+        labels: Arc<LabelRegistry>,
+        counters: Arc<Counters>,
+    ) -> Arc<Self> {
         Arc::new_cyclic(|memory| Self {
             sweeper: Sweeper::new(memory.clone()),
             copies_held: Mutex::new((Moment::now(), Nanos::ZERO)),
-            table: Table::new(policy.max_entries, policy.max_bytes),
+            table: Table::new(policy),
             generation: AtomicU64::new(0),
             labels,
+            counters,
             flights: Arc::default(),
             cooldowns: Cooldowns::default(),
             readers: Readers::default(),
@@ -91,6 +98,22 @@ impl Memory {
             #[inline(always)]
             |item| if self.is_valid(item.generation, &item.labels) { look(item) } else { None },
         )
+    }
+
+    /// The item, whatever has become of it, and the stamps that stand for what has voided it.
+    pub(crate) fn examine(&self, key: &Key) -> Option<(Item, Vec<StampName>)> {
+        self.table.visit(key.borrowed(), |item| {
+            let cleared =
+                (item.generation != self.generation.load(SeqCst)).then_some(StampName::Cache);
+            let evicted = item.labels.iter().filter(|state| state.is_evicted());
+            let evicted = evicted.map(|state| StampName::Label(state.label.clone()));
+            Some((item.clone(), cleared.into_iter().chain(evicted).collect()))
+        })
+    }
+
+    /// How many items it holds, and roughly their bytes. Some may be void or expired.
+    pub(crate) fn size(&self) -> (u64, u64) {
+        self.table.size()
     }
 
     /// A copy of the entry, which may have expired.
@@ -189,7 +212,7 @@ impl Memory {
                 self.visit(key.borrowed(), |item| (item.entry.id == id).then(|| item.clone()))?;
             item.entry.expiry.touch(now);
             item.check_after = check_after(&item.expiry(), item.trusted_until, policy);
-            Some(self.table.insert(key, item))
+            Some(self.table.insert(key, item).0)
         });
     }
 
@@ -210,7 +233,7 @@ impl Memory {
         self.in_own_fields(key).for_each(|key| self.flights.wake_watchers(&key));
     }
 
-    fn in_own_fields(&self, key: &Key) -> impl Iterator<Item = Key> {
+    pub(crate) fn in_own_fields(&self, key: &Key) -> impl Iterator<Item = Key> {
         self.readers.own_fields().map(|field| key.in_field(field))
     }
 
@@ -222,6 +245,12 @@ impl Memory {
             }
             removed
         });
+    }
+
+    /// Takes the present `max_entries` and `max_bytes`.
+    pub(crate) fn resize(&self, policy: &LivePolicy) {
+        let removed = self.flights.lock_all(|| self.table.resize(&policy.get()));
+        self.counters.count_many(Counter::CapacityEviction, removed.len());
     }
 
     pub(crate) fn hold_copies(&self, now: Moment, outage_ttl: Nanos) {
@@ -253,7 +282,8 @@ impl Memory {
         let expiry = Item::expiry_of(entry, &labels, trusted_until);
         let (entry, check_after) = (entry.clone(), check_after(&expiry, trusted_until, policy));
         let item = Item { entry, check_after, trusted_until, generation, labels, bytes };
-        let removed = self.table.insert(key, item);
+        let (removed, pushed_out) = self.table.insert(key, item);
+        self.counters.count_many(Counter::CapacityEviction, pushed_out);
         self.sweeper.wake();
         removed
     }

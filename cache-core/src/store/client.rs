@@ -168,8 +168,9 @@ impl Store {
 
     /// A read of a key with a pending eviction finds nothing. A write must follow the eviction.
     async fn execute_after_evictions(&self, ops: Vec<Op>) -> Vec<OpResult> {
-        let is_read =
-            |op: &Op| matches!(op, Op::Read(_) | Op::ReadStamp(_) | Op::ReadEntryStamp(_));
+        let is_read = |op: &Op| {
+            matches!(op, Op::Read(_) | Op::ReadEntry(_) | Op::ReadStamp(_) | Op::ReadEntryStamp(_))
+        };
         let pending = self.pending.of(ops.iter().map(Op::key));
         let due = ops.iter().zip(&pending).filter(|(op, _)| !is_read(op));
         let due = due.filter_map(|(_, eviction)| eviction.clone()).collect();
@@ -212,7 +213,8 @@ impl Batch for Writes {
         let now = Moment::now();
         let ops = self.ops.into_iter().map(|(mut op, added)| {
             // Time spent in the batch must not extend a value's life.
-            if let Op::Fill { keep, .. } | Op::Put { keep, .. } = &mut op {
+            if let Op::Fill { keep, .. } | Op::Replace { keep, .. } | Op::Put { keep, .. } = &mut op
+            {
                 *keep = keep.saturating_sub(now.since(added).into());
             }
             op

@@ -2,6 +2,7 @@
 
 mod batcher;
 mod client;
+mod examine;
 mod hints;
 mod leases;
 mod pending;
@@ -14,4 +15,4 @@ pub(crate) use self::client::Store;
 pub(crate) use self::leases::{Leases, RENEWED_WAITS, Renewer};
 pub(crate) use self::read::{ReadResults, Records, Stored};
 pub(crate) use self::stamps::Stamps;
-pub(crate) use self::write::{Fence, Write, Written};
+pub(crate) use self::write::{Fence, Write, WriteKind, Written};

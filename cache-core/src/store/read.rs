@@ -14,12 +14,12 @@ use super::client::{Store, unexpected_reply};
 use super::hints::Hints;
 use super::stamps::Stamps;
 use super::streak::MissStreak;
-use crate::clock::{Moment, Nanos};
-use crate::config::Policy;
+use crate::clock::Moment;
+use crate::config::LivePolicy;
 use crate::format::{
-    Basis, CacheKeys, Codec, Deadline, Encoding, Entry, Envelope, Expiry, Key, Label, LabelKind,
-    StampName,
+    CacheKeys, Codec, Encoding, Entry, Envelope, Key, Label, LabelKind, StampName,
 };
+use crate::stats::MissReason;
 use crate::writer::{Op, OpResult, Record, Reply, Shape, Slot, WriterError};
 
 /// The records of one cache name and one value type.
@@ -29,7 +29,7 @@ pub(crate) struct Records {
     pub(super) keys: CacheKeys,
     pub(super) encoding: Encoding,
     pub(super) codec: Codec,
-    pub(super) outage_ttl: Nanos,
+    pub(super) policy: Arc<LivePolicy>,
     shape: Shape,
     hints: Hints,
     reads: Batcher<Reads>,
@@ -45,6 +45,7 @@ pub(crate) enum Stored {
     Void {
         id: u64,
         labels: Vec<Label>,
+        reason: MissReason,
     },
     /// With its first bytes, unless the writer could not read it either.
     Unreadable(Option<Bytes>),
@@ -80,23 +81,12 @@ impl Records {
     pub(crate) fn new(
         store: Arc<Store>,
         name: &str,
-        encoding: Encoding,
-        version: u32,
-        &Policy { codec, outage_ttl, .. }: &Policy,
+        (encoding, shape): (Encoding, Shape),
+        policy: Arc<LivePolicy>,
     ) -> Self {
-        let (keys, shape) = (store.keys.cache(name), encoding.shape(version, codec));
+        let (keys, codec) = (store.keys.cache(name), policy.get().codec);
         let (misses, reads) = (MissStreak::default(), Batcher::new());
-        Self {
-            store,
-            misses,
-            keys,
-            encoding,
-            codec,
-            outage_ttl,
-            shape,
-            hints: Hints::default(),
-            reads,
-        }
+        Self { store, misses, keys, encoding, codec, policy, shape, hints: Hints::default(), reads }
     }
 
     pub(crate) fn slot(&self, key: &Key) -> Slot {
@@ -149,34 +139,27 @@ impl ReadReplies {
     /// `None` if the record is damaged.
     fn open(&self, record: &Record, copy: Option<&Entry>) -> Option<Result<Stored, WriterError>> {
         let Self { stamps, sent, .. } = self;
-        let Envelope { id, lifetimes, stamps: quoted, origin, deadline, payload } =
-            Envelope::parse(&record.bytes)?;
-        // Counting from when the read was sent can only end the entry early.
-        let (born, kept_until) = (*sent - record.age.into(), *sent + record.remaining.into());
-        let mut expiry = Expiry::resume(lifetimes, born, kept_until);
-        let labels = quoted.iter().filter_map(|(name, _)| name.label().cloned());
-        match stamps.confirm(&quoted, &mut expiry) {
-            Ok(true) => {}
-            Ok(false) => return Some(Ok(Stored::Void { id, labels: labels.collect() })),
+        let envelope = Envelope::parse(&record.bytes)?;
+        let (id, mut expiry) = (envelope.id, record.expiry(envelope.lifetimes, *sent));
+        match stamps.first_void(&envelope.stamps, &mut expiry) {
+            Ok(None) => {}
+            Ok(Some(void)) => {
+                return Some(Ok(Stored::Void {
+                    id,
+                    labels: envelope.labels(),
+                    reason: void.miss_reason(),
+                }));
+            }
             Err(error) => return Some(Err(error)),
         }
         let value = match copy.filter(|copy| copy.id == id) {
             Some(copy) => copy.value.clone(),
-            None => match payload.unpack().ok()? {
+            None => match envelope.payload.unpack().ok()? {
                 Some(encoded) => Some((self.encoding.decode)(&encoded, self.codec).ok()?),
                 None => None,
             },
         };
-        let deadline = match deadline {
-            Deadline::None => None,
-            Deadline::AtEnd => Some(kept_until),
-            Deadline::After(time) => Some(born + time),
-        };
-        let basis =
-            Basis { labels: labels.collect(), stamps: quoted, deadline, ..Basis::default() };
-        let mut entry = Entry::new(id, value, expiry, basis, origin);
-        entry.is_stamped = true;
-        Some(Ok(Stored::Valid(entry)))
+        Some(Ok(Stored::Valid(envelope.into_entry(value, expiry, *sent + record.remaining.into()))))
     }
 }
 
@@ -199,8 +182,9 @@ impl Batch for Reads {
     /// One round trip, or two if a record has labels that were neither declared nor seen on it before.
     async fn send(
         mut self,
-        &Records { ref store, ref keys, ref hints, shape, encoding, codec, outage_ttl, .. }: &Records,
+        &Records { ref store, ref keys, ref hints, ref policy, shape, encoding, codec, .. }: &Records,
     ) -> ReadReplies {
+        let outage_ttl = policy.get().outage_ttl;
         let hinted = Vec::from_iter(self.keys.iter().filter_map(|(key, _)| hints.get(key)));
         hinted.iter().for_each(|labels| self.labels.extend_from_slice(labels));
         let mut stamps: Stamps = StampName::for_labels(&self.labels).collect();

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::client::{Store, unexpected_reply};
 use crate::clock::{Moment, Nanos};
 use crate::config::Policy;
-use crate::format::{CacheKeys, Expiry, GroupTerm, LabelKind, QuotedStamps, StampName};
+use crate::format::{CacheKeys, Expiry, GroupTerm, LabelKind, StampName};
 use crate::writer::{LogPosition, Op, OpResult, Reply, WriterError};
 
 /// A sorted set of stamps, with what the store said of each.
@@ -147,22 +147,22 @@ impl Stamps {
         Some(*position)
     }
 
-    /// Whether every quoted stamp still matches. If so, a group's deadline now bounds `expiry`.
-    pub(super) fn confirm(
+    /// The first quoted stamp that no longer matches. If all do, a group's deadline now bounds `expiry`.
+    pub(super) fn first_void<'a>(
         &self,
-        quoted: &QuotedStamps,
+        quoted: &'a [(StampName, u64)],
         expiry: &mut Expiry,
-    ) -> Result<bool, WriterError> {
+    ) -> Result<Option<&'a StampName>, WriterError> {
         for (name, quoted_id) in quoted {
             match self.reading(name) {
                 Some(Ok(Some(Found::Stamp(id, group)))) if id == quoted_id => {
                     group.inspect(|&group| expiry.join_group(group));
                 }
                 Some(Err(error)) => return Err(error.clone()),
-                _ => return Ok(false),
+                _ => return Ok(Some(name)),
             }
         }
-        Ok(true)
+        Ok(None)
     }
 
     fn reading(&self, name: &StampName) -> Option<&Reading> {

@@ -30,12 +30,21 @@ pub(crate) struct Fence {
 /// An encoded entry on its way to the store.
 #[derive(Debug)]
 pub(crate) struct Write {
+    kind: WriteKind,
     slot: Slot,
     fence: Fence,
     entry: Entry,
     payload: Payload<'static>,
     /// The log's position from before anything was read that a tag without a stamp covers.
     log: Option<LogPosition>,
+}
+
+/// Which [`Op`] writes it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WriteKind {
+    Fill,
+    Replace,
+    Put,
 }
 
 /// The entry under its group's deadline, or `None` if an eviction or another write overtook it.
@@ -61,7 +70,7 @@ impl Records {
         let opened = stamps.open(&self.keys, policy.lease, policy);
         let ops = wanted.iter().cloned().map(claim).chain(opened).collect();
         let mut results = self.store.write(ops).await;
-        stamps.take_results(&mut results, sent, self.outage_ttl);
+        stamps.take_results(&mut results, sent, policy.outage_ttl);
         let slots = wanted.into_iter().map(|(slot, _)| slot);
         leases.add(slots.zip(&results), stamps.hold(&self.keys, policy.lease), policy);
         let has_stamps = stamps.check();
@@ -83,14 +92,14 @@ impl Records {
         let begin = Op::BeginPut { key, owner, keep: policy.wait.into() };
         let ops = [begin].into_iter().chain(stamps.open(&self.keys, policy.wait, policy));
         let mut results = self.store.write(ops.collect()).await;
-        stamps.take_results(&mut results, sent, self.outage_ttl);
+        stamps.take_results(&mut results, sent, policy.outage_ttl);
         let Reply::Token(token) = results.remove(0)? else { return Err(unexpected_reply()) };
         stamps.check().map(|()| Fence { token, stamps: stamps.into() })
     }
 
     pub(crate) fn encode(
         &self,
-        key: &Key,
+        (key, kind): (&Key, WriteKind),
         (entry, views): (&Entry, &Views),
         (fence, log): (Fence, Option<LogPosition>),
         policy: &Policy,
@@ -103,14 +112,13 @@ impl Records {
             }
             None => Payload::NotFound,
         };
-        Ok(Write { slot: self.slot(key), fence, entry: entry.clone(), payload, log })
+        Ok(Write { kind, slot: self.slot(key), fence, entry: entry.clone(), payload, log })
     }
 
     /// Stores what a load gave, and ends the caller's other leases in the same round trip.
     pub(crate) async fn fill(&self, writes: Vec<Write>, leases: &mut Leases) -> Vec<Written> {
         let releases = leases.releases(writes.iter().map(|write| &write.slot));
-        let fill = |slot, token, bytes, keep| Op::Fill { slot, token, bytes, keep };
-        let (written, released) = self.write(writes, fill, releases).await;
+        let (written, released) = self.write(writes, releases).await;
         if written.iter().all(Result::is_ok) && released.iter().all(Result::is_ok) {
             leases.forget();
         }
@@ -118,8 +126,7 @@ impl Records {
     }
 
     pub(crate) async fn put(&self, write: Write) -> Written {
-        let put = |slot, token, bytes, keep| Op::Put { slot, token, bytes, keep };
-        self.write(vec![write], put, Vec::new()).await.0.remove(0)
+        self.write(vec![write], Vec::new()).await.0.remove(0)
     }
 
     /// Makes the record last as long as `entry` now does. If that fails, it only ends early.
@@ -130,13 +137,8 @@ impl Records {
         runtime::spawn(async move { store.execute(vec![touch]).await });
     }
 
-    /// Sends `writes` as the ops that `to_op` makes, with `others`. Returns the results of both.
-    async fn write(
-        &self,
-        writes: Vec<Write>,
-        to_op: fn(Slot, Token, Bytes, std::time::Duration) -> Op,
-        others: Vec<Op>,
-    ) -> (Vec<Written>, Vec<OpResult>) {
+    /// Sends `writes` with `others`. Returns the results of both.
+    async fn write(&self, writes: Vec<Write>, others: Vec<Op>) -> (Vec<Written>, Vec<OpResult>) {
         let (keys, began) = (&self.keys, Moment::now());
         let longest = writes.iter().map(|write| write.entry.expiry.kept_until_at_most()).max();
         let keep = longest.unwrap_or(began).since(began);
@@ -146,7 +148,7 @@ impl Records {
 
         let sent = Moment::now();
         let (mut ops, mut entries) = (Vec::new(), Vec::new());
-        for Write { slot, fence: Fence { token, stamps }, entry, payload, .. } in writes {
+        for Write { kind, slot, fence: Fence { token, stamps }, entry, payload, .. } in writes {
             let is_unlogged = |name: &StampName| {
                 evicted
                     .as_ref()
@@ -170,17 +172,23 @@ impl Records {
             let stamps = StampName::for_labels(entry.labels()).map(quote).collect();
             let envelope = Envelope { id, lifetimes, stamps, origin, deadline, payload };
             let keep = entry.expiry.kept_until().since(sent).into();
-            ops.push(to_op(slot, token, envelope.to_bytes(), keep));
+            let bytes = envelope.to_bytes();
+            ops.push(match kind {
+                WriteKind::Fill => Op::Fill { slot, token, bytes, keep },
+                WriteKind::Replace => Op::Replace { slot, token, bytes, keep },
+                WriteKind::Put => Op::Put { slot, token, bytes, keep },
+            });
             entries.push((entry, envelope.stamps));
         }
         ops.extend(others.into_iter().chain(current.hold(keys, keep)));
 
         let mut results = self.store.write(ops).await;
-        current.take_results(&mut results, sent, self.outage_ttl);
+        current.take_results(&mut results, sent, self.policy.get().outage_ttl);
         let others = results.split_off(entries.len());
         let written = entries.into_iter().zip(results).map(|((mut entry, quoted), result)| {
             let is_stored = result? == Reply::Done(true);
-            Ok((is_stored && current.confirm(&quoted, &mut entry.expiry)?).then_some(entry))
+            Ok((is_stored && current.first_void(&quoted, &mut entry.expiry)?.is_none())
+                .then_some(entry))
         });
         (written.collect(), others)
     }
@@ -210,7 +218,7 @@ impl Records {
         late.take_results(
             &mut self.store.write(late.hold(&self.keys, keep).collect()).await,
             sent,
-            self.outage_ttl,
+            self.policy.get().outage_ttl,
         );
         let read = Op::ReadLog { key: self.store.keys.log.clone(), since };
         match self.store.execute(vec![read]).await.remove(0) {

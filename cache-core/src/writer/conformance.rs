@@ -27,6 +27,7 @@ pub async fn check_ops(writer: impl CacheWriter) {
     leases(&client).await;
     records(&client).await;
     puts(&client).await;
+    replacements(&client).await;
     stamps(&client).await;
     entry_stamps(&client).await;
     logs(&client).await;
@@ -120,6 +121,28 @@ async fn puts(client: &Client<'_>) {
         assert!(!client.did(put(&slot, token)).await, "a put that overlapped another was stored");
         assert_eq!(client.record(&slot).await, None, "a put did not delete the entry");
     }
+}
+
+async fn replacements(client: &Client<'_>) {
+    let (slot, other) =
+        (client.slot("replaced"), Slot { shape: Shape(2), ..client.slot("replaced") });
+    let replace =
+        |token| Op::Replace { slot: slot.clone(), token, bytes: "value".into(), keep: LONG };
+    let contents = async || match client.run(Op::ReadEntry(slot.key.clone())).await {
+        Reply::Entry(all) => {
+            (Vec::from_iter(all.records.iter().map(|(shape, _)| *shape)), all.leases.len())
+        }
+        reply => panic!("an entry was read as {reply:?}"),
+    };
+    client.run(fill(&other, client.granted(&other, 1, LONG).await, LONG)).await;
+    client.run(Op::HoldEntryStamp { key: slot.key.clone(), keep: LONG }).await;
+    let token = client.granted(&slot, 1, LONG).await;
+    assert_eq!(contents().await, (vec![other.shape], 1));
+    assert!(client.did(replace(token)).await, "a lease's holder could not replace the entry");
+    assert_eq!(contents().await, (vec![slot.shape], 0), "a replacement left some of the entry");
+    assert_eq!(client.stamp(Op::ReadEntryStamp(slot.key.clone())).await, None);
+    assert!(!client.did(replace(token)).await, "a replacement did not end the lease");
+    assert_eq!(contents().await, (vec![], 0), "a late replacement did not delete the entry");
 }
 
 async fn stamps(client: &Client<'_>) {

@@ -71,7 +71,7 @@ pub enum Notice<'a> {
     ///
     /// It is needed only if some claim was answered with [`Busy`](super::Claim::Busy).
     LeaseEnded(&'a [u8]),
-    /// Another writer ran [`Op::Delete`] or [`Op::Put`] on this key.
+    /// Another writer ran [`Op::Delete`], [`Op::Put`] or [`Op::Replace`] on this key.
     Invalidated(&'a [u8]),
     /// This writer had confirmed the deletion of these keys, but a failover may have undone that.
     /// The manager evicts them again.
@@ -87,7 +87,8 @@ pub enum Notice<'a> {
 pub struct Listener(Arc<dyn Fn(Notice<'_>) + Send + Sync>);
 
 impl Listener {
-    pub(crate) fn new(receive: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
+    /// One that gives each notice to `receive`, which must not block. A manager makes its own.
+    pub fn new(receive: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
         Self(Arc::new(receive))
     }
 

@@ -12,6 +12,8 @@ mod op;
 pub use bytes::Bytes;
 
 pub use self::interface::{CacheWriter, Listener, Notice, OpResult, Replies, WriterError};
-pub use self::op::{Claim, LogPosition, Op, Owner, Record, Reply, Slot, Stamp, Term, Token};
+pub use self::op::{
+    Claim, Contents, LogPosition, Op, Owner, Record, Reply, Slot, Stamp, Term, Token,
+};
 pub use crate::format::Shape;
 pub use crate::runtime::background;

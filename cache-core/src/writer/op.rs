@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::format::Shape;
+use crate::clock::Moment;
+use crate::format::{Expiry, Lifetimes, Shape};
 
 /// The place of one record and its lease.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -105,6 +106,20 @@ pub enum Op {
         /// How long the record lives.
         keep: Duration,
     },
+    /// Like [`Op::Put`], but it writes if `token` was that of the slot's lease.
+    Replace {
+        /// The slot that was loaded.
+        slot: Slot,
+        /// From the claim.
+        token: Token,
+        /// The record.
+        bytes: Bytes,
+        /// How long the record lives.
+        keep: Duration,
+    },
+    /// Reads all the live records and leases of an entry, and changes nothing. The reply is
+    /// [`Reply::Entry`].
+    ReadEntry(Bytes),
     /// Deletes a stamp, or an entry with all its records, leases, its put token and its stamp. The reply is
     /// [`Reply::Done`].
     Delete(Bytes),
@@ -179,8 +194,10 @@ impl Op {
             | Self::Release { slot, .. }
             | Self::Fill { slot, .. }
             | Self::Touch { slot, .. }
+            | Self::Replace { slot, .. }
             | Self::Put { slot, .. } => &slot.key,
             Self::BeginPut { key, .. }
+            | Self::ReadEntry(key)
             | Self::Delete(key)
             | Self::ReadStamp(key)
             | Self::HoldStamp { key, .. }
@@ -205,6 +222,8 @@ pub enum Reply {
     Corrupt,
     /// The record that was read.
     Record(Record),
+    /// What an entry holds.
+    Entry(Box<Contents>),
     /// The answer to a claim.
     Claim(Claim),
     /// A new put token.
@@ -236,6 +255,22 @@ pub struct Record {
     pub age: Duration,
     /// The time until it ends, or zero.
     pub remaining: Duration,
+}
+
+impl Record {
+    /// Counting from when the read was `sent` can only end the entry early.
+    pub(crate) fn expiry(&self, lifetimes: Lifetimes, sent: Moment) -> Expiry {
+        Expiry::resume(lifetimes, sent - self.age.into(), sent + self.remaining.into())
+    }
+}
+
+/// The answer to [`Op::ReadEntry`], in any order.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Contents {
+    /// Each record, with its slot's shape.
+    pub records: Vec<(Shape, Record)>,
+    /// For each lease, the time since it was granted and the time until it ends.
+    pub leases: Vec<(Duration, Duration)>,
 }
 
 /// The answer to [`Op::Claim`].

@@ -1,17 +1,17 @@
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::{Expr, Type, parse_quote_spanned};
+use syn::{Expr, Ident, Type, parse_quote_spanned};
 
 use super::captures::rebind;
-use super::expansion::{Expansion, at, local};
+use super::expansion::{Expansion, at, bare, local};
 use crate::function::{Passing, ungrouped};
 use crate::mentions;
 use crate::options::Name;
 
 impl Expansion<'_> {
     pub(super) fn batch(self) -> TokenStream {
-        let [returns, entries, batch, element, missing, failed] =
-            ["returns", "entries", "batch", "element", "missing", "failed"].map(local);
+        let [returns, collection, batch, element, missing, failed] =
+            ["returns", "collection", "batch", "element", "missing", "failed"].map(local);
         let Some(Expr::Path(keys)) = self.options.code(Name::Keys) else {
             unreachable!("`keys` was checked to name an argument");
         };
@@ -33,8 +33,10 @@ impl Expansion<'_> {
 
         // The body may run more than once, so each run gets its own arguments.
         let mut body = self.function.body.clone();
-        let (mut arguments, mut mutable) = (TokenStream::new(), TokenStream::new());
-        for argument in &self.function.arguments {
+        let [mut arguments, mut mutable, mut owned] = std::array::from_fn(|_| TokenStream::new());
+        let later = [Name::Unless, Name::TtlFrom, Name::ResultTags, Name::StaleWhen];
+        let later = Vec::from_iter(later.into_iter().filter_map(|name| self.options.code(name)));
+        for (index, argument) in self.function.arguments.iter().enumerate() {
             let name = &argument.name;
             let value = match argument.passing {
                 _ if !mentions::has(&body, name) => continue,
@@ -46,8 +48,19 @@ impl Expansion<'_> {
                     _ => quote!(#missing),
                 },
                 Passing::Exclusive => quote!(&mut *#name),
-                Passing::Owned => {
+                Passing::Owned if later.iter().any(|code| mentions::has(code, name)) => {
                     quote_spanned!(at(name)=> __cache::again(&#name))
+                }
+                Passing::Owned => {
+                    let kept = local(&format!("argument_{index}"));
+                    owned.extend(quote! {
+                        let mut #kept = __cache::BatchArgument(
+                            (&&__cache::Probe::of(&#name)).argument_clone(),
+                            __cache::Some(#name),
+                        );
+                        #batch.allow_repeats(#kept.0.is_some());
+                    });
+                    quote!(#kept.for_run())
                 }
                 Passing::Shared => continue,
             };
@@ -62,21 +75,22 @@ impl Expansion<'_> {
         }
         let body = self.typed(&body);
 
-        let as_map = quote_spanned!(at(&self.function.output)=> #returns.value().entries());
+        let as_collection = self.collection(&returns);
         let (site, manager, labels) = (self.site(), self.manager(), self.labels(Name::Tags));
-        let (probed, access, holding) = (self.returns(), self.access(&entries), self.holding());
+        let (probed, access, holding) = (self.returns(), self.access(&collection), self.holding());
         let checks = self.left_out_checks();
         let items = quote_spanned!(at(keys)=> __cache::elements(&#keys));
         quote! {
             #checks
             #mutable
             let #returns = #probed;
-            let #entries = #as_map;
-            let mut #batch = __cache::Batch::new(#site, #manager, #access, #entries, #items.len());
+            let #collection = #as_collection;
+            let mut #batch = __cache::Batch::new(#site, #manager, #access, #collection, #items.len());
             for #element in #items {
                 #named
                 #batch.add(#element, #condition, &#key, &#labels);
             }
+            #owned
             while let __cache::Some(#missing) = #batch.missing().await {
                 let #failed = #batch.run(#returns, #holding, { #arguments move || async move { #body } }, #closure, #stale_when).await;
                 if let __cache::Some(#failed) = #failed {
@@ -85,5 +99,25 @@ impl Expansion<'_> {
             }
             #batch.finish(#returns)
         }
+    }
+
+    fn collection(self, returns: &Ident) -> TokenStream {
+        let span = at(&self.function.output);
+        let Some(key) = self.options.code(Name::ElementKey) else {
+            return quote_spanned!(span=> #returns.value().map());
+        };
+        let (result, key) = (mentions::find(key, "result"), to_owned(key));
+        quote_spanned!(span=> #returns.value().list(|#result| #key))
+    }
+}
+
+/// Copies each part of a key out of the item that it is in.
+fn to_owned(key: &Expr) -> TokenStream {
+    match bare(key) {
+        Expr::Tuple(tuple) => {
+            let parts = tuple.elems.iter().map(to_owned);
+            quote!((#(#parts,)*))
+        }
+        part => quote_spanned!(at(part)=> (#part).to_owned()),
     }
 }

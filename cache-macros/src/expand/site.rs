@@ -81,6 +81,7 @@ pub(super) fn setting(value: &Value) -> Option<TokenStream> {
         Value::Constant(code) => quote_spanned!(at(code)=> const { #code }),
         Value::Flag(flag) => quote!(#flag),
         Value::Number(number) => quote!(#number),
+        Value::Share(share) => quote!(#share),
         Value::Duration(value) => duration(*value),
         Value::Jitter(value) => jitter(*value),
         Value::Refresh(mode) => {

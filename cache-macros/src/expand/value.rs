@@ -4,14 +4,27 @@ use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::{GenericArgument, Ident, Path, PathArguments, Type};
 
-use super::expansion::{Expansion, at, local};
+use super::expansion::{Expansion, at, bare, local};
 use crate::function::ungrouped;
 use crate::options::Name;
 
 impl Expansion<'_> {
     pub(super) fn returns(self) -> TokenStream {
         let output = self.output();
-        quote!((&&&&__cache::Probe::<#output>::new()).returns())
+        let Some(error) = self.options.code(Name::NotFound).map(bare) else {
+            return quote!((&&&&__cache::Probe::<#output>::new()).returns());
+        };
+        let [returned, value] = ["returned", "value"].map(local);
+        let method = Ident::new("with_not_found", at(error));
+        quote!(__cache::Probe::<#output>::new().#method(
+            |#returned| match #returned {
+                __cache::Ok(#value) => __cache::Ok(__cache::Some(#value)),
+                __cache::Err(#error) => __cache::Ok(__cache::None),
+                #[allow(unreachable_patterns)]
+                #returned => __cache::Err(#returned),
+            },
+            |#value| #value.ok_or(#error),
+        ))
     }
 
     pub(super) fn holding(self) -> TokenStream {
@@ -42,19 +55,19 @@ impl Expansion<'_> {
             });
         }
         let measured = quote!(let #measure = (&&&#cached).measure(););
-        let views = quote!(.viewed(__cache::Views {
+        let views = quote!(__cache::Views {
             debug: (&&#cached).value_debug(),
             equal: (&&#cached).value_equal(),
             hash: (&&#cached).value_hash(),
-        }));
+        });
         let access = match self.typed_cache(&self.function.output) {
             Some(cache) => {
-                quote_spanned!(span=> #cache.value(&#form); #measured #form.typed(#measure) #views)
+                quote_spanned!(span=> #cache.value(&#form); #measured #form.typed(#measure).viewed(#views))
             }
             None if self.options.has(Name::Local) => {
-                quote_spanned!(span=> #measured #form.local(#measure))
+                quote_spanned!(span=> #measured #form.local(#measure, #views))
             }
-            None => quote_spanned!(span=> #form.portable() #views),
+            None => quote_spanned!(span=> #form.portable().viewed(#views)),
         };
         quote!({
             let #form = #probed;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use cache_syntax::{Jitter, Refresh, SyntaxError};
 use proc_macro2::{Span, TokenStream};
+use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Pat, Path, Result, Token};
@@ -39,6 +40,7 @@ pub(crate) enum Value {
     Names(Vec<Ident>),
     Flag(bool),
     Number(u32),
+    Share(f64),
     Duration(Duration),
     Jitter(Jitter),
     Refresh(Refresh),
@@ -182,7 +184,9 @@ fn parse_value(
     let is_duration =
         matches!(name, Ttl | NoneTtl | Idle | StaleIfError | SoftTimeout | OutageTtl | ReplicaLag);
     match (name, literal) {
-        _ if is_constant && (is_duration || matches!(name, Cache | Version | MaxLoads)) => {
+        _ if is_constant
+            && (is_duration || matches!(name, Cache | Version | MaxLoads | Verify)) =>
+        {
             Ok(Value::Constant(expr.into()))
         }
         (Typed, _) => match &expr {
@@ -197,6 +201,11 @@ fn parse_value(
         }
         (Jitter, _) => text("-10%", |text| text.parse().map(Value::Jitter)),
         (Refresh, _) => text("background", |text| text.parse().map(Value::Refresh)),
+        (Verify, Some(Lit::Int(_) | Lit::Float(_))) => {
+            let share = cache_syntax::parse_share(&expr.to_token_stream().to_string());
+            share.map(Value::Share).map_err(|error| Error::new_spanned(&expr, error))
+        }
+        (Verify, _) => text("1%", |text| cache_syntax::parse_share(text).map(Value::Share)),
         (Version, Some(Lit::Int(number))) => number.base10_parse().map(Value::Number),
         (MaxLoads, Some(Lit::Int(number))) => match number.base10_parse()? {
             0 => Err(expected("a number from 1 up".to_owned())),

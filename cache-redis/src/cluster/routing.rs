@@ -55,6 +55,27 @@ impl Cluster {
     }
 
     pub(crate) async fn execute(&self, ops: &[Op], called: Instant) -> Vec<OpResult> {
+        let mut results = self.execute_once(ops, called).await;
+        // Shards answer in any order, so a stamp may have been made just after it was found missing,
+        // and before a record that quotes it was read. Taken for void, that would be loaded again.
+        let is_missing_stamp = |&at: &usize| {
+            matches!(
+                (&ops[at], &results[at]),
+                (Op::ReadStamp(_) | Op::ReadEntryStamp(_), Ok(Reply::Missing))
+            )
+        };
+        let missing = Vec::from_iter((0..ops.len()).filter(is_missing_stamp));
+        if !missing.is_empty()
+            && results.iter().any(|result| matches!(result, Ok(Reply::Record(_))))
+        {
+            let again = Vec::from_iter(missing.iter().map(|&at| ops[at].clone()));
+            let again = Box::pin(self.execute_once(&again, called)).await;
+            missing.into_iter().zip(again).for_each(|(at, result)| results[at] = result);
+        }
+        results
+    }
+
+    async fn execute_once(&self, ops: &[Op], called: Instant) -> Vec<OpResult> {
         self.is_settled.wait().await;
         let no_owner = self
             .breaker
@@ -108,11 +129,15 @@ impl Cluster {
         undiscovered.or_else(|| self.links().iter().find_map(|link| link.problem()))
     }
 
+    /// Waits until they are known.
+    pub(crate) async fn primaries(&self) -> Result<Vec<Arc<Link>>, Outage> {
+        self.is_settled.wait().await;
+        self.breaker.check().map(|()| self.links())
+    }
+
     /// Any node gets every notice. Each attempt gives another of those that answer.
     pub(crate) async fn link_for_notices(&self, attempt: usize) -> Result<Arc<Link>, Outage> {
-        self.is_settled.wait().await;
-        self.breaker.check()?;
-        let mut links = self.links();
+        let mut links = self.primaries().await?;
         links.retain(|link| link.breaker.check().is_ok());
         attempt
             .checked_rem(links.len())

@@ -1,9 +1,10 @@
-local key, shape, token, record, channel, origin = KEYS[1], unpack(ARGV)
+local key, shape, token, record, channel, origin, is_under_lease = KEYS[1], unpack(ARGV)
 local now = clock()
+local guard = is_under_lease == '1' and shape .. '~lock' or '~put'
 
 -- The record goes in before the rest goes out. While its slot moves, a key that has been deleted
 -- cannot be written again.
-local is_latest = token_of(live(key, '~put', now)) == token
+local is_latest = token_of(live(key, guard, now)) == token
 -- Listing the fields would otherwise copy the old record.
 if is_latest then call('HDEL', key, shape) end
 local fields = is_latest and call('HGETALL', key)

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use cache_core::writer::{
-    Bytes, Claim, LogPosition, Op, OpResult, Record, Reply, Shape, Slot, Stamp, Term, Token,
-    WriterError,
+    Bytes, Claim, Contents, LogPosition, Op, OpResult, Record, Reply, Shape, Slot, Stamp, Term,
+    Token, WriterError,
 };
 use tokio::time::Instant;
 
@@ -67,6 +67,7 @@ impl Store {
             }),
             _ => None,
         };
+        let is_put = matches!(op, Op::Put { .. });
         Ok(match op {
             Op::Read(slot) => record(&slot).map_or(Reply::Missing, Reply::Record),
             Op::Claim { slot, owner, lease: length, replacing } => {
@@ -119,8 +120,9 @@ impl Store {
                 fields.insert(Field::Put, (Item::Token(Token { owner, serial }, now), now + keep));
                 Reply::Token(Token { owner, serial })
             }
-            Op::Put { slot, token, bytes, keep } => {
-                let is_latest = token_in(Field::Put).is_some_and(|(latest, ..)| latest == token);
+            Op::Put { slot, token, bytes, keep } | Op::Replace { slot, token, bytes, keep } => {
+                let latest = if is_put { token_in(Field::Put) } else { lease(&slot) };
+                let is_latest = latest.is_some_and(|(latest, ..)| latest == token);
                 fields.clear();
                 if is_latest {
                     fields.insert(
@@ -129,6 +131,19 @@ impl Store {
                     );
                 }
                 Reply::Done(is_latest)
+            }
+            Op::ReadEntry(key) => {
+                let mut all = Contents::default();
+                for field in fields.keys() {
+                    let (&Field::Record(shape) | &Field::Lease(shape)) = field else { continue };
+                    match token_in(*field) {
+                        Some((_, granted, end)) => all.leases.push((now - granted, end - now)),
+                        _ => all
+                            .records
+                            .extend(record(&Slot { key: key.clone(), shape }).map(|r| (shape, r))),
+                    }
+                }
+                Reply::Entry(all.into())
             }
             Op::Delete(_) => Reply::Done(!std::mem::take(fields).is_empty()),
             Op::ReadStamp(_) | Op::ReadEntryStamp(_) => stamp(fields.get(&Field::Stamp), now),

@@ -73,6 +73,10 @@ impl Fleet {
         Self { store: Some(Store { server, prefix, process: None }), is_near: false }
     }
 
+    pub(crate) fn has_store(&self) -> bool {
+        self.store.is_some()
+    }
+
     pub(crate) fn is_shared(&self) -> bool {
         self.store.as_ref().is_some_and(|store| store.process.is_none())
     }

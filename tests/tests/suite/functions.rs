@@ -36,6 +36,11 @@ pub(crate) async fn detached(db: &Db, id: u64) -> Row {
     db.read(id).await
 }
 
+#[cacheable(name = "pages", key = id)]
+pub(crate) async fn page(db: Db, id: u64) -> Row {
+    product(db, id).await
+}
+
 #[cache_put(name = "products", key = "id")]
 pub(crate) async fn save(db: Db, id: u64) -> u64 {
     db.write(id)

@@ -20,7 +20,7 @@ static FORMS: [[u8; 4]; 256] = {
 
 /// Written without branches, so that a search for it is vectorized.
 #[inline(always)]
-const fn is_reserved(byte: u8) -> bool {
+pub(super) const fn is_reserved(byte: u8) -> bool {
     let (mut is_reserved, mut separators) = (byte <= b' ', b"\"#%(),:=[]{}\x7f".as_slice());
     while let [separator, rest @ ..] = separators {
         (is_reserved, separators) = (is_reserved | (byte == *separator), rest);

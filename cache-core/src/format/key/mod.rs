@@ -6,6 +6,7 @@ mod fingerprint;
 mod forms;
 mod hashed;
 mod lookalikes;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -15,5 +16,6 @@ pub(crate) use self::fingerprint::{Fingerprint, hides_nothing};
 pub(crate) use self::forms::KeyForms;
 pub use self::hashed::Hashed;
 pub(crate) use self::lookalikes::Lookalikes;
+pub use self::stored::{MalformedKey, StoredKey};
 pub(super) use self::text::shorten;
 pub(crate) use self::text::{Field, Key, KeyRef};

@@ -1,3 +1,4 @@
+use super::StoredKey;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use proptest::prelude::*;
@@ -72,9 +73,25 @@ proptest! {
         for key in &keys {
             let encoded = text(key);
             prop_assert_eq!(Key::from_text(encoded.as_bytes()), Key::encode(key).unwrap());
+            prop_assert_eq!(encoded.parse(), Ok(StoredKey::of(key).unwrap()), "{}", encoded);
             prop_assert_eq!(*seen.entry(encoded).or_insert(key), key);
         }
     }
+}
+
+#[test]
+fn a_text_that_no_key_has_is_refused() {
+    let deep = "[".repeat(100_000);
+    let texts = [
+        "", "red lamp", "007", "-", "\"lamp\"", "(acme,7)", "a:", "a,b", "[1", "%3a", "%41",
+        "#nil", "#(a)", "{}", &deep,
+    ];
+    for text in texts {
+        assert!(text.parse::<StoredKey>().is_err(), "{text:?}");
+    }
+    let long = "lamp".repeat(300);
+    let stored = StoredKey::of(&long).unwrap();
+    assert_eq!([long.parse(), stored.to_string().parse()], [Ok(stored.clone()), Ok(stored)]);
 }
 
 #[test]

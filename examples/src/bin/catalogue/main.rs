@@ -7,6 +7,8 @@
 //! | `DATABASE` | the SQLite file, which is created and seeded | `catalogue.db` |
 //! | `CACHE_CONFIG` | a TOML file of cache settings | `cache.toml`, if there is one |
 //! | `CACHE__*` | single settings, such as `CACHE__CACHES__PRODUCTS__TTL=10s` | |
+//!
+//! On SIGHUP it reads the file again.
 
 mod products;
 mod routes;
@@ -53,6 +55,8 @@ async fn main() -> anyhow::Result<()> {
     let database =
         Database::open(variable("DATABASE").as_deref().unwrap_or("catalogue.db"), 10).await?;
     let stop = stop_signal()?;
+    #[cfg(unix)]
+    reload_on_hangup(manager.clone())?;
     println!("listening on http://{}", listener.local_addr()?);
     axum::serve(listener, routes::router(database.clone(), metrics))
         .with_graceful_shutdown(stop)
@@ -75,6 +79,21 @@ fn cache_settings() -> anyhow::Result<Settings> {
         .merge(Env::prefixed("CACHE__").split("__"))
         .extract()
         .context("cache settings")
+}
+
+#[cfg(unix)]
+fn reload_on_hangup(manager: CacheManager) -> std::io::Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let mut hangups = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            if let Err(error) = cache_settings().and_then(|new| Ok(manager.reconfigure(new)?)) {
+                tracing::error!("the old cache settings stay: {error:#}");
+            }
+        }
+    });
+    Ok(())
 }
 
 #[cfg(unix)]

@@ -8,7 +8,7 @@ use cache_examples::{Database, Product};
 use serde::Deserialize;
 use sqlx::{Result, SqliteConnection};
 
-pub(crate) static PRODUCTS: TypedCache<u32, Product> =
+static PRODUCTS: TypedCache<u32, Product> =
     TypedCache::new("products").ttl(Duration::from_secs(600));
 
 #[derive(Debug, Deserialize)]
@@ -23,9 +23,9 @@ pub(crate) async fn product(db: &Database, id: u32) -> Result<Option<Product>> {
     Ok(db.products(&[id]).await?.pop())
 }
 
-#[cacheable_batch(cache = PRODUCTS, keys = ids)]
-pub(crate) async fn products(db: &Database, ids: &[u32]) -> Result<BTreeMap<u32, Product>> {
-    Ok(db.products(ids).await?.into_iter().map(|product| (product.id, product)).collect())
+#[cacheable_batch(cache = PRODUCTS, keys = ids, element_key = result.id)]
+pub(crate) async fn products(db: &Database, ids: &[u32]) -> Result<Vec<Product>> {
+    db.products(ids).await
 }
 
 #[cache_put(cache = PRODUCTS, key = id)]

@@ -15,7 +15,7 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::products::{self, PRODUCTS, Update};
+use crate::products::{self, Update};
 use crate::shelves::{self, Shelf};
 
 const MOST_IDS: usize = 1000;
@@ -89,7 +89,7 @@ async fn read_many(
     if ids.len() > MOST_IDS {
         return Err(AppError::BadRequest(format!("ask for at most {MOST_IDS} products")));
     }
-    Ok(Json(products::products(&app.db, &ids).await?.into_values().collect()))
+    Ok(Json(products::products(&app.db, &ids).await?))
 }
 
 async fn update(
@@ -119,7 +119,7 @@ async fn stats(app: App) -> Json<Value> {
     Json(json!({
         "requests": app.requests.load(Ordering::Relaxed),
         "database_queries": app.db.queries(),
-        "cache": PRODUCTS.stats(),
+        "caches": CacheManager::current().caches(),
     }))
 }
 

@@ -21,7 +21,7 @@ static SHELVES: TypedCache<u16, Shelf> = TypedCache::new("shelves");
 #[cacheable(cache = SHELVES, key = number)]
 pub(crate) async fn shelf(db: &Database, number: u16) -> Result<Shelf> {
     let ids = Vec::from_iter((1..=SHELF_LENGTH).map(|at| u32::from(number) * SHELF_LENGTH + at));
-    let products = Vec::from_iter(products(db, &ids).await?.into_values());
+    let products = products(db, &ids).await?;
     let total_cents = products.iter().map(|product| u64::from(product.price_cents)).sum();
     Ok(Shelf { products, total_cents })
 }

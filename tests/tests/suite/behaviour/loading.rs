@@ -88,7 +88,7 @@ async fn callers_that_arrive_as_the_leader_finishes_do_not_load(fleet: Fleet) {
         }))
     });
     try_join_all(callers).await.unwrap();
-    assert_eq!(db.loads(), 100);
+    assert_eq!(db.loads(), 100, "{:?}", nodes.map(|node| node.stats()));
 }
 
 async fn a_slow_load_delays_no_other_key(fleet: Fleet) {

@@ -30,19 +30,26 @@ macro_rules! behaviours {
 
 mod answers;
 mod batch;
+mod inspection;
 mod keys;
+mod lists;
 mod loading;
 mod nested;
 mod options;
+mod reconfiguring;
+mod refreshing;
 mod refusals;
 mod rivals;
 mod scopes;
 mod stale;
 mod typed;
+mod verifying;
 mod writes;
 
 pub(crate) fn all() -> Vec<Behaviour> {
     let loads = [batch::ALL, loading::ALL, options::ALL, scopes::ALL, stale::ALL, writes::ALL];
     let answers = [answers::ALL, keys::ALL, nested::ALL, refusals::ALL, rivals::ALL, typed::ALL];
-    [loads.concat(), answers.concat()].concat()
+    let operating =
+        [inspection::ALL, lists::ALL, reconfiguring::ALL, refreshing::ALL, verifying::ALL];
+    [loads.concat(), answers.concat(), operating.concat()].concat()
 }

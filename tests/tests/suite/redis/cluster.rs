@@ -358,3 +358,40 @@ async fn the_wrong_kind_of_server_is_named() {
         assert!(error.contains(fix), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_slow_read_takes_a_record_whose_stamp_was_made_meanwhile() {
+    let (cluster, db) = (Cluster::without_replicas(), Db::default());
+    let stamp_shard = cluster.shard_of("cache:~cache:products");
+    let shard_of = |id: &u64| cluster.shard_of(&format!("cache:products::{id}"));
+    let id = (0..).find(|id| shard_of(id) != stamp_shard).unwrap();
+    let port = cluster.nodes[shard_of(&id)].port;
+    let (proxy, loader) = (Proxy::to(port), node(&cluster).await);
+    let server = Server::cluster(cluster.urls())
+        .unwrap()
+        .remap(("127.0.0.1", port), ("127.0.0.1", proxy.port));
+    let reader = manager(RedisCacheWriter::new(server).timeout(HUNG), patient()).await;
+    cluster.nodes[stamp_shard].take_command_counts();
+    proxy.set(Flow::Silent);
+    let read = reader.start(product(db.clone(), id)).await;
+    until(async || cluster.nodes[stamp_shard].take_command_counts().contains_key("get")).await;
+    loader.scope(product(db.clone(), id)).await.unwrap();
+    proxy.set(Flow::Open);
+    assert_eq!((read.await.unwrap(), db.loads()), (Ok(Some(1)), 1));
+}
+
+#[tokio::test]
+async fn a_node_that_knows_no_owner_of_a_slot_is_not_believed() {
+    let (cluster, db) = (Cluster::without_replicas(), Db::default());
+    let (owner, key) = (cluster.shard_of("cache:products::1"), "cache:products::1");
+    let slot: u16 = cluster.nodes[0].run(&format!("CLUSTER KEYSLOT {key}"));
+    for _ in 0..10 {
+        // As during a failover, until gossip tells them again.
+        for other in [1, 2].map(|next| &cluster.nodes[(owner + next) % 3]) {
+            let _ = other.try_run::<()>(&format!("CLUSTER DELSLOTS {slot}"));
+        }
+        let node = CacheManager::builder().writer(writer(&cluster).timeout(HUNG)).build().unwrap();
+        node.scope(product(db.clone(), 1)).await.unwrap();
+        assert_eq!((node.stats().errors, db.loads()), (0, 1));
+    }
+}
