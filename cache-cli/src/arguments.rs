@@ -118,7 +118,7 @@ pub(crate) struct KeyForm {
     string: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Debug, Clone, Copy, ValueEnum)]
 pub(crate) enum Codec {
     #[value(alias = "msgpack")]
     Messagepack,

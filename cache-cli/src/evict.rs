@@ -21,7 +21,7 @@ pub(crate) async fn evict(
             .await
             .context("nothing was evicted (for a `local` cache, add --force)")?;
     }
-    let manager = &store.manager;
+    let (manager, mut printed) = (&store.manager, Ok(()));
     for target in &targets {
         let (name, mut json) = describe(target);
         let was_stored = store.has(target).await?;
@@ -35,7 +35,8 @@ pub(crate) async fn evict(
         evicted.map_err(with_hint).with_context(|| format!("{name} may not have been evicted"))?;
         json["was_stored"] = was_stored.into();
         let remark = if was_stored { "" } else { ", though Redis had nothing for it" };
-        output.print(format!("evicted {name}{remark}"), &json)?;
+        // A closed pipe must not leave the rest unevicted.
+        printed = printed.and(output.print(format!("evicted {name}{remark}"), &json));
     }
-    Ok(())
+    Ok(printed?)
 }

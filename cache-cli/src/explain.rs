@@ -25,7 +25,7 @@ pub(crate) async fn explain(
         let Some((codec, encoded)) = codec.zip(record.encoded_value()) else { continue };
         let value = decode(encoded, codec)
             .context("the value is in another codec; name it, as in --value=json")?;
-        text.push_str(&format!("\nvalue: {value}"));
+        text.push_str(&format!("\nvalue, read as {codec:?}: {value}"));
         json["records"][index]["value"] = value;
     }
     Ok(output.print(text, &json)?)

@@ -80,7 +80,7 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
             elements: Vec::new(),
             indices: HashMap::default(),
             repeats: Vec::new(),
-            answers: Answers { asked: Vec::new(), found, uncached: Vec::new() },
+            answers: Answers { asked: Vec::new(), found, further: Vec::new(), unasked: Vec::new() },
         })
     }
 
@@ -170,15 +170,15 @@ impl<E: Clone, M, K: From<E>, V> Batch<E, M, K, V> {
             let mut loaded = Vec::from_iter(values.into_iter().zip(&missing).map(loaded));
             for (at, row) in further {
                 binding.namespace.note_once(Counter::Uncacheable, &SEVERAL_ROWS);
-                loaded[at].options.unless = true;
-                answers.uncached.push((missing[at].clone().into(), row));
+                (loaded[at].options.unless, loaded[at].has_further_rows) = (true, true);
+                answers.further.push((missing[at].clone().into(), row));
             }
             // A list's `element_key` may simply be the wrong field.
             let may_be_for = |key: &Key| {
                 !unasked.is_empty() && (collection.is_list() || matches!(key, Key::Text(_)))
             };
             if doubt_absences(&mut loaded, &keys, &may_be_for) {
-                answers.uncached.extend(unasked);
+                answers.unasked.extend(unasked);
             }
             Ok(loaded)
         };

@@ -72,5 +72,5 @@ pub(super) fn loaded<V>(
     options: impl FnOnce(&V) -> ResultOptions,
 ) -> Loaded {
     let options = value.as_ref().map(options).unwrap_or_default();
-    Loaded { value: value.map(share), views, trim, options }
+    Loaded { value: value.map(share), views, trim, options, has_further_rows: false }
 }

@@ -64,8 +64,10 @@ pub(super) struct Answers<K, V> {
     pub(super) asked: Vec<K>,
     /// An element that was asked for twice is here twice.
     pub(super) found: Vec<(K, V)>,
-    /// Rows that no entry stands for.
-    pub(super) uncached: Vec<(K, V)>,
+    /// The further rows of keys that have several.
+    pub(super) further: Vec<(K, V)>,
+    /// Rows that may be for an element under another spelling.
+    pub(super) unasked: Vec<(K, V)>,
 }
 
 impl<M> Probe<M> {
@@ -81,7 +83,7 @@ impl<M> Probe<M> {
                 further: Vec::new(),
                 unasked: Vec::from_iter(map),
             },
-            collect: |answers| answers.found.into_iter().chain(answers.uncached).collect(),
+            collect: |answers| answers.found.into_iter().chain(answers.unasked).collect(),
         }
     }
 
@@ -131,10 +133,10 @@ fn split_list<M: BatchList<V>, K: Eq + Hash, V>(
 fn in_order<M: BatchList<V>, K: Eq + Hash, V>(answers: Answers<K, V>) -> M {
     let places = places(answers.asked);
     let with_place = |(key, row)| (places.get(&key).copied().unwrap_or(usize::MAX), row);
-    let mut rows = Vec::from_iter(answers.found.into_iter().map(with_place));
+    let mut rows = Vec::from_iter(answers.found.into_iter().chain(answers.unasked).map(with_place));
     rows.sort_by_key(|&(at, _)| at);
-    rows.dedup_by_key(|&mut (at, _)| at);
-    rows.extend(answers.uncached.into_iter().map(with_place));
+    rows.dedup_by(|row, earlier| row.0 == earlier.0 && row.0 != usize::MAX);
+    rows.extend(answers.further.into_iter().map(with_place));
     rows.sort_by_key(|&(at, _)| at);
     rows.into_iter().map(|(_, row)| row).collect()
 }

@@ -10,8 +10,8 @@ use super::limiter::Permit;
 use super::loaded::Loaded;
 use super::pressure::Outcome;
 use super::reader::Want;
-use super::reload::Reload;
 use super::state::Miss;
+use super::visited::Visited;
 use crate::clock::{Moment, Nanos};
 use crate::config::Policy;
 use crate::format::{Entry, Key, Value, Views};
@@ -31,8 +31,9 @@ pub(super) struct Caller {
     pub(super) dependent: Option<Arc<Body>>,
     /// Whether it runs inside a body, which need not depend on it.
     pub(super) is_nested: bool,
-    /// Present if it must run its body, whatever is cached.
-    pub(super) reload: Option<Reload>,
+    /// Whether it must run its body, whatever is cached.
+    pub(super) is_reload: bool,
+    pub(super) visited: Visited,
     /// For all its keys, since one run of the body loads them.
     pub(super) permit: Option<Permit>,
     /// Made when the first key may have to wait.
@@ -93,14 +94,15 @@ impl Caller {
     }
 
     pub(super) fn must_reload(&self, key: &Key) -> bool {
-        self.reload.as_ref().is_some_and(|reload| reload.is_due(&self.binding, key))
+        self.is_reload && !self.visited.contains(&self.binding, key)
     }
 
     /// Whether the body's answer differs from the cached one, or `None` if there is no telling.
     pub(super) fn differs(&self, loaded: &Loaded, cached: Option<&Value>) -> Option<bool> {
         // Of a lossy value, the cache has only what serde carries.
         let views = if self.policy.lossy { Views::default() } else { loaded.views };
-        self.binding.value_type.differ(loaded.value.as_ref(), cached, &views)
+        let differs = self.binding.value_type.differ(loaded.value.as_ref(), cached, &views);
+        differs.max(loaded.has_further_rows.then_some(true))
     }
 
     pub(super) fn is_fresh(&self, entry: &Entry) -> bool {

@@ -91,6 +91,11 @@ impl Machine {
     }
 
     pub(super) fn admit(&mut self, miss: Miss, caller: &mut Caller) -> State {
+        if miss.purpose == Purpose::Verification
+            && !caller.visited.insert(&caller.binding, &self.key)
+        {
+            return self.skip_load(miss, caller);
+        }
         match self.take_permit(&miss, caller) {
             true if miss.purpose == Purpose::Verification => {
                 return State::Load(miss, Storing::Never);
@@ -101,7 +106,7 @@ impl Machine {
         }
         let will_claim = caller.binding.shared.is_some() && !miss.skips_store;
         let (index, now, member) = (self.index, caller.now, self.member(caller));
-        if will_claim && caller.reload.is_some() && miss.replaced_answer().is_some() {
+        if will_claim && caller.is_reload && miss.replaced_answer().is_some() {
             // Other calls can go on hitting the old value.
             member.withdraw(now);
         }

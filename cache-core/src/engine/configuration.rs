@@ -26,9 +26,9 @@ impl Configuration {
         Self { settings: layers.merged(), layers, sites: Vec::new() }
     }
 
-    pub(super) fn add(&mut self, binding: Arc<Binding>, declared: Declared) {
+    pub(super) fn add(&mut self, binding: &Arc<Binding>, declared: Declared) {
         self.sites.push((binding.clone(), declared));
-        self.fix_load_limit(&binding);
+        self.fix_load_limit(binding);
     }
 
     pub(super) fn bindings_of(&self, cache: &str) -> impl Iterator<Item = &Arc<Binding>> {

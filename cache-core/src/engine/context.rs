@@ -9,7 +9,7 @@ use super::binding::Binding;
 use super::body::Body;
 use super::eviction::{Eviction, OpenTransaction, Transaction};
 use super::manager::Manager;
-use super::reload::Reload;
+use super::visited::Visited;
 use crate::clock::Nanos;
 use crate::config::Layers;
 use crate::format::{Invalidation, Key};
@@ -33,7 +33,7 @@ pub(crate) enum Global {
 pub(crate) struct Context {
     manager: Option<Arc<Manager>>,
     reads: Reads,
-    reload: Reload,
+    pub(super) visited: Visited,
     transaction: Option<Arc<Transaction>>,
     /// The innermost body that is running in this task.
     body: Option<Arc<Body>>,
@@ -170,11 +170,10 @@ impl Context {
         CONTEXT.scope(Self { reads: outer.reads.max(Reads::Reloaded), ..outer }, future).await
     }
 
-    /// Present inside a `refresh` block.
-    pub(super) fn reload() -> Option<Reload> {
-        CONTEXT
-            .try_with(|here| (here.reads == Reads::Reloaded).then(|| here.reload.clone()))
-            .ok()?
+    /// Whether this is inside a `refresh` block, and what the outermost call has visited.
+    pub(super) fn reloads() -> (bool, Visited) {
+        let look = |here: &Self| (here.reads == Reads::Reloaded, here.visited.clone());
+        CONTEXT.try_with(look).unwrap_or_default()
     }
 
     pub(crate) async fn transaction<F: Future>(future: F) -> F::Output {
@@ -198,9 +197,7 @@ impl Context {
         let outer = Self::inherited();
         let body = Body::new(binding, keys, is_for_store, (outer.body, dependent));
         let tracking = Tracking::By(body.clone());
-        let reload =
-            if outer.reads == Reads::Reloaded { outer.reload.nested() } else { outer.reload };
-        (body.clone(), Self { body: Some(body), tracking, reload, ..outer })
+        (body.clone(), Self { body: Some(body), tracking, ..outer })
     }
 
     /// Runs one poll of a body. Other futures of the same task do not see this context.

@@ -55,6 +55,7 @@ struct RunningBody {
 
 impl Driver {
     pub(crate) fn new(binding: Arc<Binding>, want: Want) -> Box<Self> {
+        let (is_reload, visited) = Context::reloads();
         Box::new(Self {
             caller: Caller {
                 dependent: Context::dependent_of(&binding),
@@ -62,7 +63,8 @@ impl Driver {
                 binding,
                 want,
                 is_nested: Context::is_in_body(),
-                reload: Context::reload().filter(|_| want != Want::Peek),
+                is_reload: is_reload && want != Want::Peek,
+                visited,
                 permit: None,
                 inbox: None,
                 now: Moment::now(),
@@ -138,7 +140,7 @@ impl Driver {
 
     /// Whether it must run its body, so that looking its keys up is in vain.
     pub(crate) fn is_reload(&self) -> bool {
-        self.caller.reload.is_some()
+        self.caller.is_reload
     }
 
     /// Adds a key that nothing has been looked up for, as that must wait for its dependent.
@@ -233,8 +235,11 @@ impl Driver {
         let _span = tracing::debug_span!("cache.load", cache, keys = self.loading().count());
         let (began, dependent) =
             (binding.memory.snapshot(self.caller.now), self.caller.dependent.clone());
-        let (shared, context) =
+        let (shared, mut context) =
             Context::for_body(&self.caller.binding, keys, is_for_store, dependent);
+        if self.caller.is_reload || self.caller.policy.verify > 0.0 {
+            context.visited.begin();
+        }
         self.body = Some(RunningBody { began, shared, _span });
         context
     }
@@ -264,11 +269,11 @@ impl Driver {
 
     /// Ends a run of the body whose error no older value may answer for.
     ///
-    /// Returns whether the store has yet to hear of that.
+    /// Returns whether the store has yet to hear of that, or every key was only being verified.
     pub(crate) fn load_refused(&mut self) -> bool {
         let (began, _) = self.end_body(Outcome::Refused);
         self.tell(Next::RunBody, |_| Event::Refused(began));
-        self.any(Next::Fill)
+        self.any(Next::Fill) || !self.any(Next::Fail)
     }
 
     /// Falls back on older values without asking the store. Returns whether every key has one.

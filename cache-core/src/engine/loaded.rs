@@ -39,6 +39,8 @@ pub(crate) struct Loaded {
     pub(crate) views: Views,
     pub(crate) trim: Trim,
     pub(crate) options: ResultOptions,
+    /// Whether a batch gave more rows for the key than this one.
+    pub(crate) has_further_rows: bool,
 }
 
 /// What is known of a load besides its value.

@@ -4,7 +4,7 @@ use super::caller::Caller;
 use super::dependencies::Dependencies;
 use super::loaded::{Circumstances, Loaded};
 use super::machine::Machine;
-use super::state::{Fill, Miss, Purpose, State, Storing};
+use super::state::{Fill, Miss, State, Storing};
 use crate::format::Entry;
 use crate::memory::{Exit, Snapshot, Source, Validity};
 use crate::stats::Counter;
@@ -31,7 +31,13 @@ impl Machine {
             _ if let Some(cached) = miss.verified() => {
                 return self.verified(cached, loaded, caller);
             }
-            Storing::Never => return State::Done(loaded.value),
+            Storing::Never => {
+                // It has stopped waiting for another's load, which may store an older value.
+                if self.member.is_some() && !self.is_reentrant {
+                    self.end_reload(|| false, true, caller);
+                }
+                return State::Done(loaded.value);
+            }
             Storing::Fenced(fence) => Some(&*fence.stamps),
             Storing::InProcess => self.stamps.as_deref(),
         };
@@ -47,9 +53,12 @@ impl Machine {
         );
         // An error inside a value is no news of the entry.
         let is_news = entry.is_ok();
-        let old = caller.reload.as_ref().and(miss.replaced_answer());
-        let has_changed =
-            old.is_some_and(|old| caller.differs(&loaded, old.as_ref()) != Some(false));
+        let has_changed = caller.is_reload
+            && match miss.replaced_answer() {
+                Some(old) => caller.differs(&loaded, old.as_ref()) != Some(false),
+                // Dependents can outlive an entry. The body around a nested call is one, and would be voided.
+                None => caller.visited.is_outermost(),
+            };
         let mut fill = Fill {
             has_changed,
             answer: Some(loaded.value),
@@ -117,12 +126,8 @@ impl Machine {
         caller: &Caller,
     ) -> State {
         caller.binding.count(Counter::FailedLoad);
-        if let Some(cached) = miss.verified() {
-            self.suspect(cached, caller);
-            return State::Failed;
-        }
         self.discard_outage_copy(caller);
-        if miss.fallback.is_none() && !caller.may_have_stand_in(miss) && caller.reload.is_none() {
+        if miss.fallback.is_none() && !caller.may_have_stand_in(miss) && !caller.is_reload {
             return State::Failed;
         }
         caller.binding.evict(&self.key);
@@ -167,21 +172,18 @@ impl Machine {
 
     /// After a load that a `refresh` block asked for, no other answer may be left in the cache.
     fn end_reload(&self, is_stored: impl FnOnce() -> bool, has_changed: bool, caller: &Caller) {
-        let Caller { binding, reload: Some(reload), .. } = caller else { return };
+        let Caller { binding, is_reload: true, visited, .. } = caller else { return };
         if !is_stored() {
             binding.evict(&self.key);
         } else if has_changed {
             binding.evict_remains(&self.key);
         }
-        reload.note_loaded(binding, &self.key);
+        visited.insert(binding, &self.key);
     }
 
     pub(super) fn load_failed(&mut self, miss: Miss, began: Snapshot, caller: &Caller) -> State {
         let (memory, policy) = (&caller.binding.memory, &caller.policy);
         caller.binding.count(Counter::FailedLoad);
-        if miss.purpose == Purpose::Verification {
-            return self.finish(miss.fallback.map(|cached| *cached), Source::Load, caller);
-        }
         let (Some(fallback), Some(member)) = (miss.fallback, &self.member) else {
             return State::Failed;
         };

@@ -115,6 +115,12 @@ impl Machine {
             (Watch(_, fallback) | Throttled(_, Miss { fallback, .. }), Event::LoadNow) => {
                 self.load_now(fallback, caller)
             }
+            (Load(miss, _), Event::LoadFailed(_) | Event::Refused(_))
+                if miss.verified().is_some() =>
+            {
+                caller.binding.count(Counter::FailedLoad);
+                self.finish(miss.fallback.map(|cached| *cached), Source::Load, caller)
+            }
             (Load(miss, storing), Event::Loaded(loaded, began, dependencies)) => {
                 self.loaded(&miss, storing, loaded, (began, dependencies), caller)
             }
@@ -375,7 +381,7 @@ impl Machine {
             _ if std::mem::replace(&mut self.is_counted, true) => {}
             Source::Memory | Source::Outage => counters.count(Counter::LocalHit),
             Source::Store => counters.count(Counter::RemoteHit),
-            _ if caller.reload.is_some() => counters.count_miss(MissReason::Refreshed),
+            _ if caller.is_reload => counters.count_miss(MissReason::Refreshed),
             _ => counters.count_miss(self.miss_reason.unwrap_or(MissReason::Absent)),
         }
     }

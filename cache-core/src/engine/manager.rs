@@ -160,7 +160,7 @@ impl Manager {
             is_bound_to_task: false.into(),
             value_type,
         });
-        configuration.add(binding.clone(), declared);
+        configuration.add(&binding, declared);
         self.repeats.longest_lag.store(configuration.longest_replica_lag().0, SeqCst);
         drop(configuration);
         if let Some(cause) = conflict {

@@ -26,11 +26,11 @@ mod overload;
 mod pressure;
 mod put;
 mod reader;
-mod reload;
 mod repeats;
 mod state;
 mod verifier;
 mod verifying;
+mod visited;
 mod waiting;
 
 pub(crate) use self::binding::{Binding, Declaration, Lookup};

@@ -7,7 +7,7 @@ use super::machine::Machine;
 use super::state::State;
 use crate::clock::{Moment, Nanos};
 use crate::format::{Entry, Key};
-use crate::memory::Cooldown;
+use crate::memory::{Cooldown, Source};
 use crate::runtime;
 use crate::stats::Counter;
 use crate::store::Stored;
@@ -17,7 +17,10 @@ const EVICTION_DELAY: Nanos = Nanos::from_millis(2000);
 
 impl Machine {
     /// The caller gets the body's answer, which is the better one.
-    pub(super) fn verified(&self, cached: &Entry, loaded: Loaded, caller: &Caller) -> State {
+    pub(super) fn verified(&mut self, cached: &Entry, loaded: Loaded, caller: &Caller) -> State {
+        if loaded.value.as_ref().is_some_and(caller.binding.value_type.holds_error) {
+            return self.finish(Some(cached.clone()), Source::Load, caller);
+        }
         // A batch does not vouch for such an absence.
         let is_doubtful = loaded.value.is_none() && loaded.options.unless;
         if !is_doubtful && caller.differs(&loaded, cached.value.as_ref()) == Some(true) {
@@ -27,7 +30,7 @@ impl Machine {
     }
 
     /// Reports and evicts the entry, unless it is evicted soon anyway.
-    pub(super) fn suspect(&self, cached: &Entry, Caller { binding, policy, now, .. }: &Caller) {
+    fn suspect(&self, cached: &Entry, Caller { binding, policy, now, .. }: &Caller) {
         let lag = policy.settings.replica_lag.map_or(Nanos::ZERO, Nanos::from);
         let (due, id, age) =
             (*now + EVICTION_DELAY + lag, cached.id, now.since(cached.expiry.born()));

@@ -36,6 +36,12 @@ pub(super) fn survey<T: Serialize>(value: &T) -> Result<Survey, ValueError> {
     Ok(walker.survey)
 }
 
+/// A hash of what `value` serializes, in which only the order within maps and sets does not count.
+pub(super) fn digest<T: Serialize>(value: &T) -> Option<u64> {
+    let mut walker = Walker::<true> { open: Some(Vec::new()), ..Walker::default() };
+    value.serialize(&mut walker).ok().map(|()| walker.survey.digest)
+}
+
 /// What a value serializes, to tell whether a codec gives it back unchanged, and if not, why.
 #[derive(Default)]
 pub(super) struct Survey {
@@ -55,7 +61,18 @@ struct Walker<const DIGESTS: bool> {
     /// Whether nothing has been written since a `Some` began.
     is_in_some: bool,
     holds_error: bool,
+    /// For [`digest`], how each compound that is open takes its next part.
+    open: Option<Vec<Place>>,
     survey: Survey,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    /// With the number of parts so far.
+    List(u64),
+    Set,
+    /// With the digest of the key, once that has been walked.
+    Map(Option<u64>),
 }
 
 #[derive(Hash)]
@@ -88,6 +105,7 @@ impl<const DIGESTS: bool> Walker<DIGESTS> {
     fn open(&mut self, part: Part, variant: &str) -> Result<&mut Self, ValueError> {
         self.note(part, variant, 0)?;
         self.depth += 1;
+        self.open.iter_mut().filter(|_| DIGESTS).for_each(|open| open.push(Place::List(0)));
         if self.depth > MAX_VALUE_DEPTH { Err(ValueError::TooDeep) } else { Ok(self) }
     }
 
@@ -105,7 +123,30 @@ impl<const DIGESTS: bool> Walker<DIGESTS> {
     #[inline]
     fn close(&mut self) -> Walked {
         self.depth -= 1;
+        self.open.iter_mut().filter(|_| DIGESTS).for_each(|open| _ = open.pop());
         Ok(())
+    }
+
+    #[inline]
+    fn place(&mut self) -> Option<&mut Place> {
+        self.open.as_mut().filter(|_| DIGESTS)?.last_mut()
+    }
+
+    /// Ties what was digested since `before` to its place.
+    fn end_part(&mut self, before: u64, name: &str) {
+        let (part, hasher) = (self.survey.digest.wrapping_sub(before), FixedState::default());
+        self.survey.digest = before.wrapping_add(match self.place() {
+            None => part,
+            Some(Place::List(index)) => {
+                *index += 1;
+                hasher.hash_one((index, name, part))
+            }
+            Some(Place::Set) => hasher.hash_one(part),
+            Some(Place::Map(key)) => match key.take() {
+                Some(key) => hasher.hash_one((key, part)),
+                None => *key.insert(part),
+            },
+        });
     }
 }
 
@@ -169,7 +210,11 @@ impl<const DIGESTS: bool> ser::Serializer for &mut Walker<DIGESTS> {
     #[inline]
     fn serialize_map(self, len: Option<usize>) -> Result<Self, ValueError> {
         self.footprint.open_table(len);
-        self.open(Part::Compound, "")
+        self.open(Part::Compound, "")?
+            .place()
+            .into_iter()
+            .for_each(|place| *place = Place::Map(None));
+        Ok(self)
     }
 
     #[inline]
@@ -181,6 +226,7 @@ impl<const DIGESTS: bool> ser::Serializer for &mut Walker<DIGESTS> {
         } else {
             self.serialize_seq(len)
         }?;
+        list.place().filter(|_| is_set::<C>()).into_iter().for_each(|place| *place = Place::Set);
         elements
             .try_for_each(|element| ser::SerializeSeq::serialize_element(&mut list, &element))?;
         list.close()
@@ -255,17 +301,19 @@ impl<const DIGESTS: bool> ser::Serializer for &mut Walker<DIGESTS> {
 }
 
 macro_rules! compound {
-    ($($trait:ident $end:ident { $($method:ident($($name:ty)?)),* })*) => {$(
+    ($($trait:ident $end:ident { $($method:ident($($name:ident)?)),* })*) => {$(
         impl<const DIGESTS: bool> ser::$trait for &mut Walker<DIGESTS> {
             type Ok = ();
             type Error = ValueError;
 
             $(#[inline]
-            fn $method<T: Serialize + ?Sized>(&mut self, $(_: $name,)? value: &T) -> Walked {
-                let outer = self.footprint.begin_part();
+            fn $method<T: Serialize + ?Sized>(&mut self, $($name: &str,)? value: &T) -> Walked {
+                let (outer, before) = (self.footprint.begin_part(), self.survey.digest);
                 value.serialize(&mut **self)?;
                 if !DIGESTS {
                     self.footprint.$end(outer, value);
+                } else if self.open.is_some() {
+                    self.end_part(before, [$($name,)? ""][0]);
                 }
                 Ok(())
             })*
@@ -284,6 +332,28 @@ compound! {
     SerializeTupleStruct end_field { serialize_field() }
     SerializeTupleVariant end_field { serialize_field() }
     SerializeMap end_element { serialize_key(), serialize_value() }
-    SerializeStruct end_field { serialize_field(&str) }
-    SerializeStructVariant end_field { serialize_field(&str) }
+    SerializeStruct end_field { serialize_field(name) }
+    SerializeStructVariant end_field { serialize_field(name) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{HashMap, HashSet};
+
+    use serde_json::json;
+
+    use super::digest;
+
+    #[test]
+    fn a_digest_ignores_only_the_order_of_maps_and_sets() {
+        let nested = || {
+            HashMap::<_, _>::from_iter(
+                (0..20).map(|key| (key, (key, HashSet::<_>::from_iter(0..key)))),
+            )
+        };
+        assert_eq!(digest(&nested()), digest(&nested()));
+        assert_ne!(digest(&json!({ "from": 1, "to": 2 })), digest(&json!({ "from": 2, "to": 1 })));
+        assert_ne!(digest(&vec![1, 2]), digest(&vec![2, 1]));
+        assert_ne!(digest(&(1..2)), digest(&std::ops::Range { start: 2, end: 1 }));
+    }
 }

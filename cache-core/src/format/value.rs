@@ -67,7 +67,7 @@ impl ValueType {
         Self {
             holds_error: |value| inspect::holds_error(typed::<T>(value)),
             weigh: |value| inspect::weigh(typed::<T>(value)),
-            digest: |value| Some(inspect::survey(typed::<T>(value)).ok()?.digest),
+            digest: |value| inspect::digest(typed::<T>(value)),
             ..Self::opaque::<T>()
         }
     }
@@ -77,7 +77,7 @@ impl ValueType {
         Self {
             holds_error: |value| inspect::holds_error(&**typed::<W>(value)),
             weigh: |value| inspect::weigh(&**typed::<W>(value)),
-            digest: |value| Some(inspect::survey(&**typed::<W>(value)).ok()?.digest),
+            digest: |value| inspect::digest(&**typed::<W>(value)),
             ..Self::opaque::<W>()
         }
     }

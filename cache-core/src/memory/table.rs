@@ -131,7 +131,7 @@ impl Table {
             match item.bytes > layout.weighter.most {
                 true => removed.push(item),
                 false => {
-                    shards[self.index(key.hash)].insert_with_lifecycle(key, item, &mut removed)
+                    shards[self.index(key.hash)].insert_with_lifecycle(key, item, &mut removed);
                 }
             }
         }

@@ -62,6 +62,22 @@ pub async fn hits() {
         ];
         compare(&format!("Hit, u64, {threads} thread(s), {keys}"), contenders).await;
     }
+    verified_hits().await;
+}
+
+async fn verified_hits() {
+    #[cacheable(name = "verified", key = id, manager = manager)]
+    async fn number(manager: &CacheManager, id: u64) -> u64 {
+        id
+    }
+
+    let contenders = [("off", 0.0), ("0.1%", 0.001), ("100%", 1.0)].map(|(name, share)| {
+        let (manager, mut settings) = (leak(CacheManager::in_process()), cache_core::Settings::default());
+        settings.defaults = CacheConfig::new().verify(share);
+        manager.reconfigure(settings).unwrap();
+        (name, trial(Threads(1), move |n| number(manager, n & 511)))
+    });
+    compare("Hit, by the share that `verify` checks", contenders.into()).await;
 }
 
 // Keys with separators, which we escape.

@@ -21,7 +21,7 @@ pub const CAPACITY: usize = 100_000;
 /// About 200 bytes in MessagePack.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Product {
-    id: u64,
+    pub id: u64,
     name: String,
     description: String,
     price_cents: u32,

@@ -222,10 +222,18 @@ pub async fn batch() {
         ids.iter().map(|&id| (id, Product::new(id))).collect()
     }
 
+    #[cacheable_batch(name = "listed", keys = ids, element_key = result.id)]
+    async fn listed(ids: &[u64]) -> Vec<Product> {
+        ids.iter().map(|&id| Product::new(id)).collect()
+    }
+
     peers::install().await;
+    let manual = leak(CacheManager::current().cache("products"));
     let (bare, ids) = (bare_connection().await, leak(Vec::from_iter(0..100)));
     let contenders = vec![
         ("ours", trial(Tasks(1), move |_| many(ids))),
+        ("ours, returning a Vec", trial(Tasks(1), move |_| listed(ids))),
+        ("ours, get_many", trial(Tasks(1), move |_| manual.get_many::<_, Product>(0..100))),
         (
             "ours, 100 single calls",
             trial(Tasks(1), |_| async {

@@ -1,3 +1,5 @@
+#![allow(unused_variables)]
+
 use std::collections::HashMap;
 
 use cache_core::{cacheable, cacheable_batch};

@@ -66,6 +66,7 @@ async fn no_row_of_a_list_is_lost(fleet: Fleet) {
         [2, 4, 1, 3]
     );
     assert_eq!(ids(&["a", "B", "c"], &[(5, "a"), (6, "B")]).await, [5, 6, 1]);
+    assert_eq!(ids(&["c", "C"], &[(1, "c")]).await, [1]);
 }
 
 async fn a_body_with_a_one_shot_argument_runs_once(fleet: Fleet) {

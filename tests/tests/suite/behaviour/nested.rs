@@ -308,19 +308,26 @@ async fn past_the_limit_a_value_is_returned_and_not_stored(fleet: Fleet) {
 }
 
 async fn replica_lag_ends_a_value_that_came_from_a_lagging_replica(fleet: Fleet) {
-    let ([a, b], replica) =
-        (fleet.nodes_with(patient().replica_lag(Duration::from_secs(1))).await, Db::default());
+    let lag = Duration::from_secs(1);
+    let ([a, b], replica) = (fleet.nodes_with(patient().replica_lag(lag)).await, Db::default());
+    let mut versions = [1; 4];
     for id in 1..=3 {
-        match id {
-            1 => b.cache("prices").evict(&id).await.unwrap(),
-            2 => b.evict_tag("price:2").await.unwrap(),
-            _ => _ = b.transaction(b.scope(reprice(&Db::default(), id))).await,
-        }
-        assert_eq!(a.scope(page(replica.clone(), id)).await, 1);
-        replica.write(id);
+        // The replica must catch up within `lag`, which a busy machine may miss.
+        until(async || {
+            let (written, version) = (std::time::Instant::now(), &mut versions[id as usize]);
+            match id {
+                1 => b.cache("prices").evict(&id).await.unwrap(),
+                2 => b.evict_tag("price:2").await.unwrap(),
+                _ => _ = b.transaction(b.scope(reprice(&Db::default(), id))).await,
+            }
+            assert_eq!(a.scope(page(replica.clone(), id)).await, *version);
+            *version = replica.write(id);
+            written.elapsed() < lag
+        })
+        .await;
     }
     for id in 1..=3 {
-        until(async || a.scope(page(replica.clone(), id)).await == 2).await;
+        until(async || a.scope(page(replica.clone(), id)).await == versions[id as usize]).await;
     }
 }
 

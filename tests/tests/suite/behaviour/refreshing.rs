@@ -118,7 +118,43 @@ async fn a_value_that_is_not_to_be_stored_removes_the_old_one(fleet: Fleet) {
     );
 }
 
+async fn a_batch_that_runs_once_voids_an_earlier_load(fleet: Fleet) {
+    let ([a, b], db) = (fleet.nodes().await, Db::default());
+    let hold = db.hold(1);
+    let earlier = a.start(product(db.clone(), 1)).await;
+    hold.reached().await;
+    db.write(1);
+    let (cache, load) = (b.cache("products"), async |ids: Vec<u64>| db.read_many(&ids).await);
+    assert_eq!(b.refresh(cache.get_or_load_many([1, 2], load)).await.unwrap()[&1], 2);
+    cache_tests::until(async || b.health().await.is_ok()).await;
+    drop(hold);
+    earlier.await.unwrap().unwrap();
+    assert_eq!(a.scope(product(db.clone(), 1)).await, Ok(Some(2)));
+}
+
+async fn it_ends_dependents_that_have_outlived_the_entry(fleet: Fleet) {
+    #[cacheable(name = "brief", key = (), ttl = "0s")]
+    async fn brief(db: &Db) -> Row {
+        db.read(1).await
+    }
+    #[cacheable(name = "pages", key = ())]
+    async fn lasting(db: &Db) -> Row {
+        brief(db).await
+    }
+
+    let ([node], db) = (fleet.nodes().await, Db::default());
+    node.scope(lasting(&db)).await.unwrap();
+    db.write(1);
+    let mut settings = cache_core::Settings::default();
+    settings.caches.insert("brief".into(), cache_core::CacheConfig::new().ttl(cache_tests::HUNG));
+    node.reconfigure(settings).unwrap();
+    node.refresh(brief(&db)).await.unwrap();
+    assert_eq!((node.scope(lasting(&db)).await, db.loads()), (Ok(Some(2)), 2));
+}
+
 behaviours! {
+    a_batch_that_runs_once_voids_an_earlier_load,
+    it_ends_dependents_that_have_outlived_the_entry,
     others_hit_the_old_value_until_the_new_one_is_stored,
     an_equal_value_or_a_failure_ends_nothing,
     it_takes_nothing_from_a_load_that_began_before_it,

@@ -83,7 +83,7 @@ async fn racing_reads_and_correct_writes_report_nothing(fleet: Fleet) {
 }
 
 async fn a_body_that_fails_leaves_the_hit_alone(fleet: Fleet) {
-    #[cacheable(name = "products", key = id, verify = "100 %")]
+    #[cacheable(name = "products", key = id, verify = "100 %", stale_when = error.0 == 2)]
     async fn checked(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
@@ -91,11 +91,27 @@ async fn a_body_that_fails_leaves_the_hit_alone(fleet: Fleet) {
     let ([node], db) = (fleet.nodes().await, Db::default());
     node.scope(checked(&db, 1)).await.unwrap();
     db.set_failing(true);
-    assert_eq!(node.scope(checked(&db, 1)).await, Ok(Some(1)));
-    assert_eq!((node.mismatches().await, node.stats().hits(), db.loads()), (vec![], 1, 2));
+    for _ in 0..2 {
+        assert_eq!(node.scope(checked(&db, 1)).await, Ok(Some(1)));
+    }
+    assert_eq!((node.mismatches().await, node.stats().hits(), db.loads()), (vec![], 2, 3));
+}
+
+async fn a_function_that_recurses_verifies_each_entry_once(fleet: Fleet) {
+    #[cacheable(name = "sums", verify = 1)]
+    async fn fibonacci(n: u64) -> u64 {
+        if n < 2 { 1 } else { Box::pin(fibonacci(n - 1)).await + Box::pin(fibonacci(n - 2)).await }
+    }
+
+    let [node] = fleet.nodes().await;
+    let verifications = || node.cache("sums").stats().verifications;
+    node.scope(fibonacci(12)).await;
+    let before = verifications();
+    assert_eq!((node.scope(fibonacci(12)).await, verifications() - before), (233, 13));
 }
 
 behaviours! {
+    a_function_that_recurses_verifies_each_entry_once,
     it_names_each_function_with_a_planted_mistake,
     racing_reads_and_correct_writes_report_nothing,
     a_body_that_fails_leaves_the_hit_alone,
