@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Runs every test, after installing a Redis server if there is none.
-# Arguments go to `cargo test`. REDIS_SERVER names another server binary.
+# Runs every test, after installing Redis and PostgreSQL if they are missing.
+# Arguments go to `cargo test`. REDIS_SERVER names another server binary, and POSTGRES_BIN a folder of them.
 set -euo pipefail
 cd "$(dirname "$0")"
 
-tests/ensure-redis.sh
+tests/ensure-servers.sh
 # Most tests wait on a server, so more threads than cores finish sooner.
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
 status=0

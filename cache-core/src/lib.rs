@@ -74,6 +74,12 @@ pub use self::format::{
 pub use self::stats::{MissReasons, Stats};
 pub use self::writer::CacheWriter;
 
+/// For crates that evict from a source's own record of its changes, as `cache-postgres` does.
+pub mod feed {
+    pub use crate::api::Coverage;
+    pub use crate::format::FeedTag;
+}
+
 /// The names of stored keys, for tools that look at a store from outside.
 pub mod stored {
     pub use crate::format::{MalformedKey, Prefix, StoredKey, Target};

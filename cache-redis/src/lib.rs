@@ -29,6 +29,7 @@ mod cluster;
 mod connection;
 mod credentials;
 mod dialer;
+mod echoes;
 mod error;
 mod identity;
 mod link;

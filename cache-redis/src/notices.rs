@@ -6,6 +6,7 @@ use std::time::Duration;
 use backon::BackoffBuilder;
 use cache_core::writer::Notice;
 use futures_util::StreamExt;
+use futures_util::future::try_join_all;
 use redis::Value;
 use redis::aio::PubSub;
 use tokio::time::{sleep, timeout};
@@ -42,8 +43,10 @@ pub(crate) async fn listen(setup: Arc<Setup>, router: Router) {
                 tracing::info!("notices from Redis arrive again");
             }
             notify(Notice::LinkUp);
-            relay(&setup, subscribed, |message| setup.channel.notice(message).map_or((), notify))
-                .await
+            let deliver = |message: &[u8]| {
+                setup.channel.notice(message).map_or_else(|| setup.echoes.hear(message), notify)
+            };
+            relay(&setup, subscribed, deliver).await
         };
         let ended = tokio::select! {
             biased;
@@ -57,6 +60,22 @@ pub(crate) async fn listen(setup: Arc<Setup>, router: Router) {
         }
         let _ = timeout(delays.next().unwrap_or_default(), generation.changed()).await;
     }
+}
+
+/// Sends an echo through each primary, because a cluster keeps only each node's own messages in order.
+pub(crate) async fn flush(router: Router) -> Result<(), Outage> {
+    let echo = async |link: Arc<Link>| {
+        let Setup { options, channel, echoes, .. } = &*link.setup;
+        let (message, returned) = echoes.expect();
+        link.breaker.check()?;
+        link.probe(
+            options.timeout,
+            &[redis::cmd("PUBLISH").arg(&channel.name).arg(message).take()],
+        )
+        .await?;
+        Outage::after(options.timeout, async { returned.await.or(Err(Outage::no_answer())) }).await
+    };
+    try_join_all(router.primaries().await?.into_iter().map(echo)).await.map(drop)
 }
 
 async fn subscribe(link: &Link) -> Result<PubSub, Outage> {

@@ -4,6 +4,7 @@ use cache_core::writer::Listener;
 use redis::ConnectionInfo;
 
 use crate::connection::Connection;
+use crate::echoes::Echoes;
 use crate::error::Outage;
 use crate::protocol::Channel;
 use crate::server::Server;
@@ -23,6 +24,7 @@ pub(crate) struct Setup {
     pub(crate) options: Options,
     pub(crate) channel: Channel,
     pub(crate) listener: Listener,
+    pub(crate) echoes: Echoes,
 }
 
 impl Options {

@@ -1,9 +1,11 @@
 use std::fmt;
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use cache_core::CacheWriter;
 use cache_core::writer::{Listener, Op, Replies, WriterError, background};
+use futures_util::future::OptionFuture;
 use tokio::task::JoinSet;
 
 use crate::node::Routing;
@@ -99,12 +101,25 @@ impl CacheWriter for RedisCacheWriter {
     fn start(&self, prefix: &str, listener: Listener) {
         self.started.get_or_init(|| {
             let channel = Channel::new(prefix, self.options.server.first().redis_settings().db());
-            let setup = Arc::new(Setup { options: self.options.clone(), channel, listener });
+            let setup = Arc::new(Setup {
+                options: self.options.clone(),
+                channel,
+                listener,
+                echoes: Default::default(),
+            });
             let mut tasks = JoinSet::new();
             let router = Router::start(&setup, prefix, &mut tasks);
             tasks.spawn_on(notices::listen(setup, router.clone()), background());
             (router, tasks)
         });
+    }
+
+    fn flush_notices(&self) -> Pin<Box<dyn Future<Output = bool> + Send>> {
+        let flush = self
+            .started
+            .get()
+            .map(|(router, _)| background().spawn(notices::flush(router.clone())));
+        Box::pin(async { matches!(OptionFuture::from(flush).await, Some(Ok(Ok(())))) })
     }
 
     fn is_reachable(&self, key: &[u8]) -> bool {

@@ -1,5 +1,6 @@
 //! The database that the catalogue service and the lab share.
 
 mod database;
+pub mod service;
 
 pub use self::database::{Database, Product};

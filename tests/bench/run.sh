@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 root=$(cd ../.. && pwd)
-../ensure-redis.sh
+../ensure-servers.sh
 
 # How long 100 annotated functions take to compile, once their dependencies are built.
 compile() {

@@ -1,4 +1,4 @@
-//! Fixtures: real Redis processes on free loopback ports, a faulty proxy, and a source to cache.
+//! Fixtures: real Redis and PostgreSQL processes on free loopback ports, a faulty proxy, and a source to cache.
 
 mod db;
 #[cfg(feature = "topologies")]
@@ -6,6 +6,7 @@ mod deployment;
 pub mod logs;
 #[cfg(doctest)]
 mod manual;
+mod postgres;
 mod proxy;
 mod server;
 mod shards;
@@ -15,7 +16,8 @@ use std::time::{Duration, Instant};
 
 pub use self::db::{Db, DbError, Hold};
 #[cfg(feature = "topologies")]
-pub use self::deployment::{Cluster, Sentinels, Tls};
+pub use self::deployment::{Authority, Cluster, Sentinels, Tls};
+pub use self::postgres::Postgres;
 pub use self::proxy::{Flow, Proxy};
 pub use self::server::{Redis, signal};
 pub use self::shards::{Hello, Layout, Shards};

@@ -158,7 +158,7 @@ fn spawn(directory: &TempDir, arguments: &[String]) -> Child {
 
 /// A free port whose cluster bus port is free too. Both are below the ports that outgoing
 /// connections get, so that a server can restart on them.
-fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
     let mut ports = std::iter::repeat_with(|| rand::random_range(12_000..22_000));
     ports.find(|&port| is_free(port) && is_free(port + 10_000)).unwrap()

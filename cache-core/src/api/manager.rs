@@ -150,12 +150,20 @@ impl CacheManager {
 
     /// Evicts every entry with this tag, in all caches, in O(1).
     pub async fn evict_tag(&self, tag: impl Display) -> Result<(), Error> {
-        self.evict_label(Label::new(LabelKind::Tag, &tag)).await
+        self.evict_tags([tag]).await
+    }
+
+    /// Evicts several tags, in as many round trips as one takes.
+    pub async fn evict_tags(&self, tags: impl IntoIterator<Item: Display>) -> Result<(), Error> {
+        let targets =
+            tags.into_iter().map(|tag| Invalidation::Label(Label::new(LabelKind::Tag, &tag)));
+        Ok(Context::eviction(&self.0, targets.collect()).apply().await?)
     }
 
     /// Evicts every member of this group, in all caches, in O(1).
     pub async fn evict_group(&self, group: impl Display) -> Result<(), Error> {
-        self.evict_label(Label::new(LabelKind::Group, &group)).await
+        let target = Invalidation::Label(Label::new(LabelKind::Group, &group));
+        Ok(Context::eviction(&self.0, vec![target]).apply().await?)
     }
 
     /// Restarts the `ttl` of every member of this group, in O(1). Returns whether it was alive.
@@ -217,10 +225,6 @@ impl CacheManager {
     #[cfg(feature = "metrics")]
     pub fn publish_metrics(&self) {
         self.0.publish_metrics();
-    }
-
-    async fn evict_label(&self, label: Label) -> Result<(), Error> {
-        Ok(Context::eviction(&self.0, vec![Invalidation::Label(label)]).apply().await?)
     }
 }
 

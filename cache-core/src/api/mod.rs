@@ -12,6 +12,7 @@ mod builder;
 mod call;
 mod collection;
 mod continuation;
+mod feed;
 mod form;
 mod handle;
 mod holding;
@@ -33,6 +34,7 @@ mod typed_checks;
 
 pub use self::access::CacheValue;
 pub use self::builder::CacheManagerBuilder;
+pub use self::feed::Coverage;
 pub use self::handle::Cache;
 pub use self::inventory::{CacheInfo, CallSite};
 pub use self::key::CacheKey;

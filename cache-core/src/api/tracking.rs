@@ -2,7 +2,7 @@ use std::fmt::Display;
 use std::pin::Pin;
 
 use crate::engine::Context;
-use crate::format::{Label, LabelKind};
+use crate::format::Labels;
 
 /// Gives a tag to the entry whose body is running, and to all that are computed from it.
 ///
@@ -23,10 +23,10 @@ use crate::format::{Label, LabelKind};
 /// ```
 #[must_use = "it does nothing until it is awaited"]
 pub fn depends_on(tag: impl Display) -> Pin<Box<dyn Future<Output = ()> + Send>> {
-    let tag = Label::new(LabelKind::Tag, &tag);
+    let tags = Labels::new().tag(&tag);
     Box::pin(async move {
         if let Some(body) = Context::dependent() {
-            body.depend_on_tag(tag).await;
+            body.depend_on_tags(tags.as_slice().to_vec()).await;
         }
     })
 }

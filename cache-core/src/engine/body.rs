@@ -101,9 +101,9 @@ impl Body {
         taken
     }
 
-    pub(crate) async fn depend_on_tag(&self, tag: Label) {
+    pub(crate) async fn depend_on_tags(&self, tags: Vec<Label>) {
         if self.can_depend_on(&self.binding) {
-            self.depend_on(vec![tag], Vec::new(), (Nanos::ZERO, &self.binding.policy.hold())).await;
+            self.depend_on(tags, Vec::new(), (Nanos::ZERO, &self.binding.policy.hold())).await;
         }
     }
 }

@@ -36,6 +36,10 @@ impl Configuration {
         bindings.filter(move |binding| *binding.namespace.name == *cache)
     }
 
+    pub(super) fn any_uses_memory(&self) -> bool {
+        self.sites.iter().any(|(binding, _)| binding.policy.uses_memory())
+    }
+
     /// Replaces the loaded settings, or changes nothing and names the first that cannot be used.
     ///
     /// Returns the bindings whose in-process tier must take new limits.

@@ -62,7 +62,7 @@ impl Eviction {
 
     /// Adds tags.
     pub fn labels(&mut self, labels: &Labels) {
-        self.targets.extend(labels.as_slice().iter().cloned().map(Invalidation::Label));
+        self.targets.extend(labels.named().cloned().map(Invalidation::Label));
     }
 
     /// Has it repeated after this long, unless the manager's settings say otherwise.

@@ -10,8 +10,8 @@ use super::dependencies::Dependencies;
 use crate::clock::{Moment, Nanos};
 use crate::config::{Policy, ValueFacts};
 use crate::format::{
-    Basis, Entry, Expiry, Fingerprint, Label, LabelKind, Labels, MAX_LABELS, Origin, StampName,
-    Value, ValueError, Views,
+    Basis, Entry, Expiry, FeedTag, Fingerprint, Label, LabelKind, Labels, MAX_LABELS, Origin,
+    StampName, Value, ValueError, Views,
 };
 use crate::runtime::random;
 use crate::store::Stamps;
@@ -95,6 +95,8 @@ impl Loaded {
             ValueError::HoldsError
         } else if dependencies.has_overflowed || entry.labels().len() > MAX_LABELS {
             ValueError::TooManyTags
+        } else if let Some(topic) = binding.memory.labels.first_uncovered(entry.labels()) {
+            ValueError::Unwatched(FeedTag::name_in(topic).to_owned())
         } else {
             return Ok(Some(entry));
         };

@@ -240,6 +240,14 @@ impl Manager {
         }
     }
 
+    pub(crate) async fn notices_received(&self) {
+        let uses_memory = || self.configuration.read().any_uses_memory();
+        let Some(store) = self.store().filter(|_| uses_memory()) else { return };
+        if !(store.is_listening.load(SeqCst) && store.writer.flush_notices().await) {
+            self.everywhere(Memory::clear);
+        }
+    }
+
     fn receive(&self, notice: Notice<'_>) {
         let Some(store) = self.store() else { return };
         match notice {

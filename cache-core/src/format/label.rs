@@ -3,6 +3,7 @@ use std::fmt::Display;
 use compact_str::{CompactString, ToCompactString};
 use smallvec::SmallVec;
 
+use super::feed_tag::FeedTag;
 use super::key::{Key, shorten};
 use super::limits::WHOLE_KEY_BYTES;
 use super::views::stable_hash;
@@ -45,6 +46,12 @@ impl Label {
         Self { kind: LabelKind::Cache, text: name.into() }
     }
 
+    /// For a feed's tag, the text of its topic's.
+    #[inline]
+    pub(crate) fn topic(&self) -> Option<&str> {
+        FeedTag::topic_of(&self.text).filter(|_| self.kind == LabelKind::Tag)
+    }
+
     /// What stands for a tag in the store's log.
     pub(crate) fn logged(&self) -> u64 {
         stable_hash(self.text.as_bytes())
@@ -69,7 +76,13 @@ impl Labels {
     #[must_use]
     #[inline]
     pub fn tag(mut self, tag: &impl Display) -> Self {
-        self.0.push(Label::new(LabelKind::Tag, tag));
+        let tag = Label::new(LabelKind::Tag, tag);
+        let topic = tag.topic().filter(|topic| topic.len() < tag.text.len());
+        let topic = topic.map(|text| Label { kind: LabelKind::Tag, text: text.into() });
+        self.0.push(tag);
+        if let Some(topic) = topic {
+            self.0.push(topic);
+        }
         self
     }
 
@@ -85,6 +98,16 @@ impl Labels {
         self.0.retain(|label| label.kind != LabelKind::Group);
         self.0.push(Label::new(LabelKind::Group, group));
         self
+    }
+
+    /// Without the topics that came along with their items.
+    pub(crate) fn named(&self) -> impl Iterator<Item = &Label> {
+        let mut topic = None;
+        self.0.iter().filter(move |label| {
+            let is_implied = topic.take() == Some(&*label.text);
+            topic = label.topic().filter(|own| own.len() < label.text.len());
+            !is_implied
+        })
     }
 
     #[inline]

@@ -53,6 +53,12 @@ pub enum ValueError {
         "the value has more than {MAX_LABELS} tags and dependencies, or its batch over {MAX_BATCH_LABELS}"
     )]
     TooManyTags,
+    /// It has a [`FeedTag`](crate::feed::FeedTag) of this topic, which nothing would evict.
+    #[error(
+        "the value has a tag for {0:?}, and no change feed of this manager is following that; \
+         check its spelling, and that the feed watches it and has been started"
+    )]
+    Unwatched(String),
     /// It has an `Err` in it, as in `Ok(Err(e))`.
     #[error("the value holds an `Err`, and errors are never cached")]
     HoldsError,

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::clock::{AtomicMoment, Moment, Nanos};
 use crate::format::{GroupTerm, Label, LabelKind};
@@ -20,6 +20,8 @@ pub(crate) struct LabelRegistry {
     registered: Mutex<Registered>,
     /// The number of evictions so far. It changes only under the lock.
     evictions: AtomicU64,
+    /// How many feeds cover each topic.
+    covered: RwLock<HashMap<String, usize>>,
 }
 
 #[derive(Debug, Default)]
@@ -100,6 +102,27 @@ impl LabelRegistry {
         // Last, so that a load whose snapshot has this eviction cannot read an entry that it voids.
         self.evictions.fetch_add(1, SeqCst);
         drop(registered);
+    }
+
+    pub(crate) fn cover(&self, topic: &str) {
+        *self.covered.write().entry(topic.to_owned()).or_default() += 1;
+    }
+
+    /// When the last feed goes, so do the process's entries of its topic.
+    pub(crate) fn uncover(&self, topic: &str) {
+        let mut covered = self.covered.write();
+        if covered.get_mut(topic).is_some_and(|feeds| std::mem::replace(feeds, *feeds - 1) == 1) {
+            covered.remove(topic);
+            drop(covered);
+            self.evict(&Label::new(LabelKind::Tag, &topic));
+        }
+    }
+
+    pub(crate) fn first_uncovered<'a>(&self, labels: &'a [Label]) -> Option<&'a str> {
+        labels
+            .iter()
+            .filter_map(Label::topic)
+            .find(|&topic| !self.covered.read().contains_key(topic))
     }
 
     /// Restarts a group's lifetime. Returns whether the group was alive.

@@ -31,6 +31,13 @@ pub trait CacheWriter: Send + Sync + 'static {
         let _ = (prefix, listener);
     }
 
+    /// Waits until the listener has had every notice that the store had sent before this call.
+    ///
+    /// It gives `false` if it cannot make sure of that, and must finish in bounded time.
+    fn flush_notices(&self) -> Pin<Box<dyn Future<Output = bool> + Send>> {
+        Box::pin(std::future::ready(false))
+    }
+
     /// `false` while the writer has given up on the part of the store that holds `key`.
     ///
     /// Only then may a load that the store cannot confirm answer callers that came after it began.

@@ -6,7 +6,7 @@ mod tls;
 
 pub use self::cluster::Cluster;
 pub use self::sentinels::Sentinels;
-pub use self::tls::Tls;
+pub use self::tls::{Authority, Tls};
 use crate::Redis;
 
 /// Makes a new replica ready at once.

@@ -13,20 +13,42 @@ pub struct Tls {
     _files: TempDir,
 }
 
-impl Tls {
-    /// Makes the certificates and starts the server.
-    pub fn start() -> Self {
+/// A certificate authority of our own.
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    /// Makes its key.
+    pub fn generate() -> Self {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "test authority");
-        let authority =
-            CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        let issue = || {
-            let key = KeyPair::generate().unwrap();
-            let subject = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-            (subject.signed_by(&key, &authority).unwrap().pem(), key.serialize_pem())
-        };
-        let (files, (certificate, key)) = (TempDir::new().unwrap(), issue());
+        Self(CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    /// Its own certificate.
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A certificate for the loopback address, and its key.
+    pub fn issue(&self) -> (String, String) {
+        let key = KeyPair::generate().unwrap();
+        let subject = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        (subject.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
+    }
+}
+
+impl std::fmt::Debug for Authority {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Authority").finish_non_exhaustive()
+    }
+}
+
+impl Tls {
+    /// Makes the certificates and starts the server.
+    pub fn start() -> Self {
+        let authority = Authority::generate();
+        let (files, (certificate, key)) = (TempDir::new().unwrap(), authority.issue());
         let mut config = "port 0\ntls-auth-clients yes\n".to_owned();
         for (name, pem) in [
             ("tls-ca-cert-file", authority.pem()),
@@ -37,7 +59,7 @@ impl Tls {
             std::fs::write(&path, pem).unwrap();
             config += &format!("{name} {}\n", path.display());
         }
-        let (certificate, key) = issue();
+        let (certificate, key) = authority.issue();
         Self {
             server: Redis::configured(|port| format!("{config}tls-port {port}")),
             certificates: TlsCertificates {

@@ -1,70 +1,31 @@
-//! Runs the service as a user would, over HTTP.
-
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use cache_tests::{Redis, block_until, signal};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-struct Service {
-    process: Child,
-    url: String,
-}
+use crate::service::Service;
 
 fn command(folder: &TempDir, variables: &[(&str, &str)]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_catalogue"));
-    command.current_dir(folder).env_clear().env("PORT", "0").envs(variables.iter().copied());
-    command
+    Service::command(env!("CARGO_BIN_EXE_catalogue"), folder, variables)
+}
+
+fn start(folder: &TempDir, variables: &[(&str, &str)]) -> Service {
+    Service::spawn(&mut command(folder, variables))
 }
 
 impl Service {
-    fn start(folder: &TempDir, variables: &[(&str, &str)]) -> Self {
-        Self::spawn(&mut command(folder, variables))
-    }
-
-    fn spawn(command: &mut Command) -> Self {
-        let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
-        let greeting =
-            BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        Self { process, url: greeting.strip_prefix("listening on ").unwrap().to_owned() }
-    }
-
-    fn send(&self, method: &str, path: &str, body: &Value) -> (u16, String) {
-        let request =
-            ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let request =
-            request.header("content-type", "application/json").body(body.to_string()).unwrap();
-        let agent = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            .proxy(None)
-            .build()
-            .new_agent();
-        let mut response = agent.run(request).unwrap();
-        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
-    }
-
-    fn get(&self, path: &str) -> Value {
-        serde_json::from_str(&self.send("GET", path, &Value::Null).1).unwrap()
-    }
-
     fn queries(&self) -> u64 {
         self.get("/stats")["database_queries"].as_u64().unwrap()
-    }
-}
-
-impl Drop for Service {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }
 
 #[test]
 fn two_copies_on_one_redis_share_a_query_and_see_each_others_writes() {
     let (redis, folder) = (Redis::start(), TempDir::new().unwrap());
-    let [a, b] = [(); 2].map(|()| Service::start(&folder, &[("REDIS_URL", &redis.url())]));
+    let [a, b] = [(); 2].map(|()| start(&folder, &[("REDIS_URL", &redis.url())]));
     block_until(|| [&a, &b].iter().all(|copy| copy.get("/health")["notices"] == true));
     std::thread::scope(|burst| {
         for copy in [&a, &b].into_iter().cycle().take(60) {
@@ -89,7 +50,7 @@ fn two_copies_on_one_redis_share_a_query_and_see_each_others_writes() {
 #[test]
 fn a_shelf_follows_its_products_without_an_eviction_of_its_own() {
     let (redis, folder) = (Redis::start(), TempDir::new().unwrap());
-    let [a, b] = [(); 2].map(|()| Service::start(&folder, &[("REDIS_URL", &redis.url())]));
+    let [a, b] = [(); 2].map(|()| start(&folder, &[("REDIS_URL", &redis.url())]));
     block_until(|| [&a, &b].iter().all(|copy| copy.get("/health")["notices"] == true));
     assert_eq!(a.get("/shelves/0"), b.get("/shelves/0"));
     assert_eq!((b.queries(), b.get("/stats")["caches"][0]["name"].as_str()), (0, Some("shelves")));
@@ -102,7 +63,7 @@ fn a_shelf_follows_its_products_without_an_eviction_of_its_own() {
 #[test]
 fn alone_it_caches_in_the_process_reports_metrics_and_stops_cleanly() {
     let folder = TempDir::new().unwrap();
-    let mut service = Service::start(&folder, &[]);
+    let mut service = start(&folder, &[]);
     (0..3).for_each(|_| drop(service.get("/products/1")));
     assert_eq!((service.get("/stats")["requests"].as_u64(), service.queries()), (Some(3), 1));
     let (_, metrics) = service.send("GET", "/metrics", &Value::Null);
@@ -123,7 +84,7 @@ fn settings_come_from_a_file_and_the_environment() {
         .unwrap();
     for (variables, queries) in [(&[][..], 2), (&[("CACHE__CACHES__PRODUCTS__ENABLED", "TRUE")], 1)]
     {
-        let service = Service::start(&folder, variables);
+        let service = start(&folder, variables);
         (0..2).for_each(|_| drop(service.get("/products/1")));
         assert_eq!(service.queries(), queries);
     }

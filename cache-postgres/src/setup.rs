@@ -1,0 +1,170 @@
+//! Makes the publication and the slot, or says how to.
+
+use std::collections::BTreeSet;
+
+use pgwire_replication::ReplicationClient;
+use sqlx::{AssertSqlSafe, Connection, FromRow, PgConnection};
+
+use crate::catalog::{self, Member};
+use crate::connection::{Address, patiently};
+use crate::error::{Code, Error};
+use crate::message::Message;
+use crate::shared::Shared;
+use crate::slot;
+use crate::watch::Watch;
+
+const PUBLISHED: &str =
+    "publish = 'insert, update, delete, truncate', publish_via_partition_root = false";
+
+#[derive(FromRow)]
+struct Server {
+    version: i32,
+    is_replica: bool,
+    is_logical: bool,
+    /// Quoted.
+    role: String,
+    database_id: i64,
+}
+
+/// Checks that this server lets this role follow its log. Returns the database's id.
+pub(crate) async fn check_server(db: &mut PgConnection, address: &Address) -> Result<i64, Error> {
+    const SERVER: &str = "
+        SELECT current_setting('server_version_num')::int4 AS version, pg_is_in_recovery() AS is_replica,
+            current_setting('wal_level') = 'logical' AS is_logical, quote_ident(session_user) AS role,
+            (SELECT oid::int8 FROM pg_database WHERE datname = current_database()) AS database_id";
+    let server: Server = sqlx::query_as(SERVER).fetch_one(db).await?;
+    if server.version < 140_000 || server.is_replica {
+        return Err(Error::Config("it needs a primary, of PostgreSQL 14 or later".into()));
+    } else if !server.is_logical {
+        let cause =
+            "`wal_level` is not `logical`, and changing it takes a restart of PostgreSQL".into();
+        return Err(Error::Setup { cause, sql: "ALTER SYSTEM SET wal_level = logical;".into() });
+    }
+    let mut client = ReplicationClient::connect_gated(address.for_replication("", "")).await?;
+    match patiently(async { Ok(client.identify_system().await?) }).await {
+        Err(error) if error.is(Code::NoPrivilege) => Err(Error::Setup {
+            cause: format!("the role {} may not follow the log", server.role),
+            sql: format!("ALTER ROLE {} REPLICATION;", server.role),
+        }),
+        // Many processes that start together may be making this check.
+        Err(error) if !error.is(Code::TooManyConnections) => Err(error),
+        _ => Ok(server.database_id),
+    }
+}
+
+/// Checks that each table logs the old values of its watched columns.
+pub(crate) fn check_tables(members: &[Member], watches: &[Watch]) -> Result<(), Error> {
+    if let Some(Member { name, .. }) = members.iter().find(|member| !member.is_logged) {
+        return Err(Error::Config(format!(
+            "{name} is not a logged table; for a view, watch its tables"
+        )));
+    }
+    let lacks_values = |member: &&Member| {
+        let mut columns = watches
+            .iter()
+            .filter(|watch| watch.table == member.root)
+            .flat_map(|watch| &watch.column);
+        // Publishing a table without an identity would make its updates and deletes fail.
+        member.has_rows
+            && (member.identity.is_empty()
+                || columns.any(|column| !member.identity.contains(&column.name)))
+    };
+    let tables =
+        BTreeSet::from_iter(members.iter().filter(lacks_values).map(|member| &member.name));
+    let Some(first) = tables.first() else { return Ok(()) };
+    let sql = Vec::from_iter(
+        tables.iter().map(|table| format!("ALTER TABLE {table} REPLICA IDENTITY FULL;")),
+    );
+    let cause = format!("{first} does not log the old values of the columns that are watched");
+    Err(Error::Setup { cause, sql: sql.join("\n") })
+}
+
+/// Has the publication cover this process's watches, and makes the shared slot if it is missing or lost.
+pub(crate) async fn prepare(feed: &Shared) -> Result<(), Error> {
+    // The lock and any half-made slot end with this connection.
+    let mut db = feed.address.connect().await?;
+    sqlx::query("SELECT pg_advisory_lock(hashtext($1))").bind(&feed.name).execute(&mut db).await?;
+    let registered = publish(&mut db, feed).await?;
+    if let Some(name) = &feed.shared_slot
+        && slot::status(&mut db, name).await?.is_none()
+    {
+        tracing::info!(
+            slot = name,
+            "creating the change feed's slot, once running transactions have ended"
+        );
+        let reset = Message::Reset(registered.into_iter().collect());
+        slot::create(&mut db, name, (&feed.name, &reset)).await.map_err(with_slot_advice)?;
+    }
+    Ok(db.close().await?)
+}
+
+pub(crate) fn with_slot_advice(error: Error) -> Error {
+    if !error.is(Code::LimitReached) {
+        return error;
+    }
+    let cause =
+        "PostgreSQL has too few free replication slots, and adding some takes a restart".into();
+    Error::Setup { cause, sql: "ALTER SYSTEM SET max_replication_slots = 50;".into() }
+}
+
+/// Returns what all builds watch.
+async fn publish(
+    db: &mut PgConnection,
+    Shared { name, watches, .. }: &Shared,
+) -> Result<BTreeSet<Watch>, Error> {
+    let (known, members) =
+        (catalog::registered(db, name).await?, catalog::members(db, watches, name).await?);
+    let mut missing = members.clone();
+    missing.retain(|member| member.has_rows && !member.is_published);
+    check_tables(&missing, &[])?;
+    let all = BTreeSet::from_iter(known.iter().flatten().chain(watches).cloned());
+    let is_new = |watch: &&Watch| {
+        known.as_ref().is_none_or(|known| !known.contains(watch))
+            || missing.iter().any(|member| member.root == watch.table)
+    };
+    let new = Vec::from_iter(all.iter().filter(is_new).cloned());
+    if new.is_empty() {
+        return Ok(all);
+    }
+
+    const QUOTE: &str = "
+        SELECT quote_literal($1), quote_literal($2), quote_ident(current_user), ARRAY(
+            SELECT format('%I.%I', nspname, relname)
+            FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
+            JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace WHERE pubname = $3)";
+    let quote = sqlx::query_as(QUOTE).bind(serde_json::to_string(&all).expect("it has only text"));
+    let (comment, reset, role, listed): (String, String, String, Vec<String>) =
+        quote.bind(Message::Reset(new).to_json()).bind(name).fetch_one(&mut *db).await?;
+    let mut sql = vec!["SET LOCAL lock_timeout = '3s';".to_owned()];
+    // What a running transaction has already written to a table would not be streamed.
+    let roots = BTreeSet::from_iter(missing.iter().map(|member| &member.root));
+    sql.extend(roots.iter().map(|table| format!("LOCK TABLE {table} IN SHARE MODE;")));
+    sql.push(match known {
+        None => format!("CREATE PUBLICATION \"{name}\" WITH ({PUBLISHED});"),
+        Some(_) => format!("ALTER PUBLICATION \"{name}\" SET ({PUBLISHED});"),
+    });
+    // A partitioned table brings its later partitions along.
+    let tables = BTreeSet::from_iter(
+        missing.iter().map(|member| if member.is_partition { &member.root } else { &member.name }),
+    );
+    let tables = tables.into_iter().filter(|table| !listed.contains(table));
+    sql.extend(tables.map(|table| format!("ALTER PUBLICATION \"{name}\" ADD TABLE ONLY {table};")));
+    sql.push(format!("COMMENT ON PUBLICATION \"{name}\" IS {comment};"));
+    sql.push(format!("SELECT pg_logical_emit_message(true, '{name}', {reset}::text);"));
+
+    let script = format!("BEGIN;\n{}\nCOMMIT;", sql.join("\n"));
+    match sqlx::raw_sql(AssertSqlSafe(script.clone())).execute(db).await.map_err(Error::from) {
+        Ok(_) => Ok(all),
+        Err(error) if error.is(Code::NoPrivilege) => {
+            let cause = format!("the role {role} may not set up the publication ({error})");
+            Err(Error::Setup {
+                cause,
+                sql: format!("{script}\nALTER PUBLICATION \"{name}\" OWNER TO {role};"),
+            })
+        }
+        Err(error) if error.is(Code::NotLocked) => Err(Error::database(
+            &"a long transaction is writing to a table that is yet to be published; try again",
+        )),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,163 @@
+//! Nothing is lost, whatever fails.
+
+use std::assert_matches;
+use std::time::Duration;
+
+use cache_postgres::Error;
+use cache_redis::RedisCacheWriter;
+use cache_tests::{Flow, Proxy, until};
+
+use crate::blog::{Blog, manager_on};
+
+const BRIEF: Duration = Duration::from_millis(500);
+
+fn confirmed(blog: &Blog) -> i64 {
+    blog.postgres
+        .run("SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots")
+        .parse()
+        .unwrap()
+}
+
+fn log_end(blog: &Blog) -> i64 {
+    blog.postgres.run("SELECT pg_current_wal_flush_lsn() - '0/0'").parse().unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_commit_that_is_streamed_before_it_is_visible_is_evicted_afterwards() {
+    let blog = Blog::start();
+    let node = blog.node().await;
+    let impatient = blog.node_of(blog.posts().timeout(BRIEF), blog.manager().await).await;
+    node.read().await;
+    let set_standby = |name| {
+        blog.postgres.run(&format!("ALTER SYSTEM SET synchronous_standby_names = '{name}'"));
+        blog.postgres.run("SELECT pg_reload_conf(), pg_sleep(0.2)");
+    };
+    set_standby("absent");
+    let db = node.db.clone();
+    let write = tokio::spawn(async move {
+        sqlx::query("UPDATE post SET title = 'z' WHERE id = 1").execute(&db).await
+    });
+    until(async || {
+        blog.postgres.run("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+            == "1"
+    })
+    .await;
+    let committed = log_end(&blog);
+
+    // A later commit is evicted meanwhile, so the feed has had the first.
+    blog.postgres.run("SET synchronous_commit = local; UPDATE post SET title = 'y' WHERE id = 2");
+    until(async || node.cached().await[1] == "y").await;
+    node.manager.cache("titles").evict(&1).await.unwrap();
+    assert_eq!(node.cached().await, ["a", "y"]);
+    assert_matches!(impatient.feed.caught_up().await, Err(Error::TimedOut { .. }));
+    assert!(confirmed(&blog) < committed);
+
+    set_standby("");
+    write.await.unwrap().unwrap();
+    assert_eq!(node.read().await, ["z", "y"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_leader_that_is_cut_off_from_redis_confirms_nothing_and_gives_way() {
+    let blog = Blog::start();
+    let proxy = Proxy::to(blog.redis.port);
+    let leader = blog
+        .node_of(blog.posts(), manager_on(RedisCacheWriter::open(&proxy.url()).unwrap()).await)
+        .await;
+    let follower = blog.node().await;
+    follower.read().await;
+    proxy.set(Flow::Cut);
+    blog.postgres.run("UPDATE post SET title = 'z'");
+    assert_eq!(follower.read().await, ["z", "z"]);
+    assert_eq!([&leader, &follower].map(|node| node.feed.health().is_leader), [false, true]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_leader_whose_link_to_postgres_goes_silent_is_replaced() {
+    let blog = Blog::start();
+    let proxy = Proxy::to(blog.postgres.port);
+    let url = format!("postgres://postgres@127.0.0.1:{}/postgres", proxy.port);
+    let leader = blog
+        .node_of(
+            cache_postgres::ChangeFeed::new(url).watch("post", ["author_id"]),
+            blog.manager().await,
+        )
+        .await;
+    let follower = blog.node().await;
+    follower.read().await;
+    proxy.set(Flow::Silent);
+    blog.postgres.run("UPDATE post SET title = 'z'");
+    until(async || follower.feed.health().lag > BRIEF).await;
+    assert!(follower.feed.health().lag_bytes > 0);
+    assert_eq!(follower.read().await, ["z", "z"]);
+    until(async || !leader.feed.health().is_ok()).await;
+    proxy.set(Flow::Open);
+    until(async || leader.feed.health().is_ok() && !leader.feed.health().is_leader).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn commits_wait_in_the_slot_while_no_process_runs() {
+    let blog = Blog::start();
+    blog.node().await.read().await;
+    blog.postgres.run("UPDATE post SET title = 'z' WHERE id = 1");
+    let node = blog.node().await;
+    assert_eq!((node.cached().await, node.loads()), (["z", "b"].map(String::from), 1));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_slot_that_was_lost_evicts_everything_that_it_covered() {
+    let blog = Blog::start();
+    blog.node().await.read().await;
+    until(async || blog.postgres.run("SELECT active FROM pg_replication_slots") == "f").await;
+    blog.postgres.run("UPDATE post SET title = 'z'");
+    blog.postgres.run("ALTER SYSTEM SET max_slot_wal_keep_size = 0");
+    until(async || {
+        blog.postgres.run("SELECT pg_reload_conf(), pg_logical_emit_message(false, '', ''), pg_switch_wal(); CHECKPOINT");
+        blog.postgres.run("SELECT wal_status FROM pg_replication_slots") == "lost"
+    })
+    .await;
+    blog.postgres.run("ALTER SYSTEM RESET max_slot_wal_keep_size");
+    blog.postgres.run("SELECT pg_reload_conf()");
+    assert_eq!(blog.node().await.cached().await, ["z", "z"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_slot_or_a_publication_that_is_dropped_is_made_again() {
+    let blog = Blog::start();
+    let node = blog.node().await;
+    let drop_slot = "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_replication;
+        SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots";
+    for (damage, title) in [(drop_slot, "x"), ("DROP PUBLICATION cache_feed", "y")] {
+        node.read().await;
+        until(async || blog.postgres.try_run(damage).is_ok()).await;
+        blog.postgres.run(&format!("UPDATE post SET title = '{title}'"));
+        until(async || node.cached().await == [title; 2]).await;
+        until(async || {
+            let loads = (node.read().await, node.loads()).1;
+            (node.cached().await, node.loads()).1 == loads && node.feed.health().is_ok()
+        })
+        .await;
+    }
+    blog.postgres.run("UPDATE post SET title = 'z'");
+    assert_eq!(node.read().await, ["z", "z"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_slot_advances_while_only_other_tables_change() {
+    let blog = Blog::start();
+    let node = blog.node().await;
+    blog.postgres.run("CREATE DATABASE other");
+    blog.postgres
+        .run("CREATE TABLE other AS SELECT repeat('x', 1000) FROM generate_series(1, 5000)");
+    let end = log_end(&blog);
+    until(async || confirmed(&blog) >= end).await;
+    until(async || {
+        blog.postgres.run("CHECKPOINT");
+        let is_freed = blog
+            .postgres
+            .run(&format!("SELECT restart_lsn - '0/0' >= {end} FROM pg_replication_slots"))
+            == "t";
+        is_freed && (1..1_000_000).contains(&node.feed.health().retained_bytes)
+    })
+    .await;
+}

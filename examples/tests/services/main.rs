@@ -1,0 +1,5 @@
+//! Runs the services as a user would, over HTTP.
+
+mod blog;
+mod catalogue;
+mod service;
