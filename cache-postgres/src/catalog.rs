@@ -18,12 +18,21 @@ pub(crate) struct Member {
     pub(crate) has_rows: bool,
     /// Whether it is a table whose changes go to the log.
     pub(crate) is_logged: bool,
-    pub(crate) is_partition: bool,
+    /// Whether it is a partition of a table with a primary key, which all later partitions will have too.
+    pub(crate) inherits_key: bool,
+    /// Whether its replica identity has a column that no publication can carry.
+    pub(crate) has_virtual_identity: bool,
     /// The columns whose old values are logged.
     pub(crate) identity: Vec<String>,
-    pub(crate) is_published: bool,
-    /// It changes with any statement that alters rows, or what they mean, without logging them.
-    pub(crate) definition: String,
+    is_published: bool,
+    /// A hash that changes with any statement that alters rows, or what they mean, without logging them.
+    pub(crate) definition: i64,
+}
+
+impl Member {
+    pub(crate) fn needs_publishing(&self) -> bool {
+        self.has_rows && !self.is_published
+    }
 }
 
 /// What the stream does not say of a relation.
@@ -76,6 +85,7 @@ pub(crate) async fn members(
     watches: &[Watch],
     publication: &str,
 ) -> Result<Vec<Member>, Error> {
+    // `pg_publication_tables` would wait for each table's lock.
     const MEMBERS: &str = "
         WITH RECURSIVE tree(root, member) AS (
             SELECT name, to_regclass(name)::oid FROM unnest($1::text[]) name
@@ -84,21 +94,30 @@ pub(crate) async fn members(
         SELECT root, format('%I.%I', nspname, relname) AS name,
             relkind <> 'p' AS has_rows,
             relkind IN ('r', 'p') AND relpersistence = 'p' AS is_logged,
-            relispartition AS is_partition,
+            relispartition AND EXISTS (
+                SELECT FROM pg_index WHERE indrelid = to_regclass(root) AND indisprimary AND indimmediate
+            ) AS inherits_key,
+            relreplident = 'f' AND EXISTS (
+                SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped
+            ) AS has_virtual_identity,
             ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND (
                 relreplident = 'f' OR attnum IN (
                     SELECT unnest((indkey::int2[])[0:indnkeyatts - 1]) FROM pg_index
                     WHERE indrelid = c.oid AND indimmediate AND indisvalid
                         AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident)
                 ))) AS identity,
-            (nspname, relname) IN (
-                SELECT schemaname, tablename FROM pg_publication_tables t JOIN pg_publication p USING (pubname)
-                WHERE pubname = $2 AND to_jsonb(t) ->> 'rowfilter' IS NULL
-                    AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
+            EXISTS (
+                SELECT FROM pg_publication p
+                WHERE pubname = $2 AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
+                    AND (puballtables OR EXISTS (
+                        SELECT FROM pg_publication_rel r
+                        WHERE prpubid = p.oid AND to_jsonb(r) ->> 'prqual' IS NULL
+                            AND (prrelid = c.oid OR prrelid IN (SELECT relid FROM pg_partition_ancestors(c.oid)))))
             ) AS is_published,
-            concat_ws(' ', c.oid, relfilenode, ARRAY(
-                SELECT (attnum, attname, atttypid) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum
-            )) AS definition
+            hashtextextended(concat_ws(' ', c.oid, relfilenode, ARRAY(
+                SELECT (attnum, attname, atttypid, ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid ORDER BY 1))
+                FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum
+            )), 0) AS definition
         FROM tree JOIN pg_class c ON c.oid = member JOIN pg_namespace n ON n.oid = relnamespace
         ORDER BY root, name";
     let tables = BTreeSet::from_iter(watches.iter().map(|watch| watch.table.as_str()));
@@ -125,20 +144,9 @@ pub(crate) async fn lineage(
                 JOIN pg_type own ON own.oid = atttypid
                 JOIN pg_type base ON base.oid = coalesce(nullif(own.typbasetype, 0), own.oid)
                 LEFT JOIN pg_collation c ON c.oid = attcollation
-                WHERE attrelid = $1 AND collisdeterministic IS NOT FALSE AND (base.typtype = 'e' OR base.typname IN
+                WHERE attrelid = $1 AND attgenerated = ''
+                    AND collisdeterministic IS NOT FALSE AND (base.typtype = 'e' OR base.typname IN
                     ('int2', 'int4', 'int8', 'oid', 'bool', 'text', 'varchar', 'bpchar', 'name', 'citext', 'uuid'))
             ) AS matchable";
     Ok(sqlx::query_as(LINEAGE).bind(Oid(id)).bind(schema).bind(name).fetch_one(db).await?)
-}
-
-/// What any build has asked the feed to watch. `None` if there is no such publication.
-pub(crate) async fn registered(
-    db: &mut PgConnection,
-    publication: &str,
-) -> Result<Option<BTreeSet<Watch>>, Error> {
-    const COMMENT: &str =
-        "SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = $1";
-    let comment: Option<Option<String>> =
-        sqlx::query_scalar(COMMENT).bind(publication).fetch_optional(db).await?;
-    Ok(comment.map(|json| serde_json::from_str(&json.unwrap_or_default()).unwrap_or_default()))
 }

@@ -57,7 +57,10 @@ impl Turn {
             (Message::Position.send(&mut db, &feed.name).await?, POLL_BOUNDS);
         loop {
             sleep(pause).await;
-            if slot::status(&mut db, &name).await?.ok_or_else(no_slot)?.confirmed >= position {
+            let status = slot::status(&mut db, &name).await?.ok_or_else(no_slot)?;
+            if status.retained_from > position {
+                return Err(no_slot());
+            } else if status.confirmed >= position {
                 break;
             }
             pause = longest.min(pause.mul_f32(1.5));

@@ -52,7 +52,6 @@ impl Relation {
                 .as_ref()
                 .map(|column| &column.name)
                 .filter(|name| self.lineage.matchable.contains(name));
-            // A generated column is not streamed.
             let column =
                 name.and_then(|name| self.columns.iter().position(|column| *column.name == **name));
             self.watches.push((index, column));
@@ -107,6 +106,10 @@ impl Changes {
         self.widen(index);
     }
 
+    pub(crate) fn is_watched(&self, lineage: &Lineage) -> bool {
+        self.watches.iter().any(|watch| lineage.tables.contains(&watch.table))
+    }
+
     pub(crate) fn describe(&mut self, id: u32, mut relation: Relation) {
         self.watches.iter().enumerate().for_each(|(index, watch)| relation.follow(index, watch));
         self.relations.insert(id, relation);
@@ -133,6 +136,12 @@ impl Changes {
             }
             _ => {}
         }
+    }
+
+    /// The topics that the transaction so far has changed whole.
+    pub(crate) fn topics(&self) -> impl Iterator<Item = FeedTag> {
+        let whole = self.changed.iter().filter(|(_, items)| items.is_none());
+        whole.map(|(&index, _)| self.watches[index].topic())
     }
 
     /// Ends the transaction.

@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::error::Error;
 
-const APPLICATION: &str = "cache-postgres";
+pub(crate) const APPLICATION: &str = "cache-postgres";
 /// How long PostgreSQL may take over a connection or a short statement.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -64,8 +64,8 @@ impl Address {
 
     pub(crate) fn for_replication(&self, slot: &str, publication: &str) -> ReplicationConfig {
         let options = &self.0;
-        // It is the only way to the password and the certificates, and panics on some user names.
-        let url = options.clone().username("user").to_url_lossy();
+        // It is the only way to the password and the certificates, and panics on some users and hosts.
+        let url = options.clone().username("user").host("localhost").to_url_lossy();
         let file = |name| {
             let (_, value) = url.query_pairs().find(|(key, _)| key == name)?;
             Some(PathBuf::from(value.strip_prefix("file: ").unwrap_or(&value)))

@@ -102,10 +102,7 @@ impl ChangeFeed {
             health,
         });
         setup::prepare(&feed).await?;
-        let supervisor = Supervisor::new(
-            feed.clone(),
-            catalog::members(&mut db, &feed.watches, &feed.name).await?,
-        );
+        let supervisor = Supervisor::new(feed.clone());
         let _supervisor = JoinSet::from_iter([supervisor.run()]);
         let running = RunningFeed(Arc::new(Running {
             feed,
@@ -128,8 +125,11 @@ impl ChangeFeed {
                 _ => "cache_feed".to_owned(),
             }
         });
-        if name.is_empty() || name.len() > MOST_NAME_BYTES || !name.chars().all(is_plain) {
-            let rule = format!("up to {MOST_NAME_BYTES} of a-z, 0-9 and _");
+        if !name.starts_with(char::is_alphabetic)
+            || name.len() > MOST_NAME_BYTES
+            || !name.chars().all(is_plain)
+        {
+            let rule = format!("up to {MOST_NAME_BYTES} of a-z, 0-9 and _, with a letter first");
             return Err(Error::Config(format!(
                 "{name:?} cannot name a slot; give it a `name` of {rule}"
             )));

@@ -4,19 +4,22 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cache_core::feed::FeedTag;
 use futures_util::FutureExt;
 use pg_walstream::protocol::{LogicalReplicationMessage as Change, LogicalReplicationParser};
 use pgwire_replication::{Lsn, ReplicationClient, ReplicationEvent as Event};
 use tokio::task::unconstrained;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use crate::catalog::{self, Lineage};
 use crate::changes::{Changes, Relation};
 use crate::connection::{Session, patiently};
 use crate::error::Error;
 use crate::message::{Message, probe_tag};
+use crate::registry::Registry;
+use crate::setup;
 use crate::shared::Shared;
 use crate::snapshot::Snapshot;
-use crate::{catalog, setup};
 
 /// What has arrived is evicted together, up to about this many tags or events.
 const MOST_TAGS: usize = 2000;
@@ -32,6 +35,8 @@ struct Leader {
     changes: Changes,
     /// The transaction that is arriving.
     open: Option<Commit>,
+    /// The topics that it need not evict at its end.
+    evicted_early: HashSet<FeedTag>,
     /// In order, those whose tags are yet to be evicted.
     waiting: Vec<Commit>,
     /// The end of the last commit that has arrived, or of the log that had nothing for the feed.
@@ -56,6 +61,7 @@ pub(crate) async fn lead(feed: Arc<Shared>, patience: Duration) -> Result<!, Err
         let is_settled = leader.waiting.is_empty() && leader.owing_since.is_none();
         pause = if is_settled { soonest } else { latest.min(2 * pause) };
         leader.receive(if is_settled { Duration::MAX } else { pause }).await?;
+        leader.evict_topics_early();
         leader.evict_visible().await?;
         if leader.owing_since.is_some_and(|since| since.elapsed() > patience) {
             return Err(Error::Unconfirmed);
@@ -90,11 +96,12 @@ impl Leader {
         // Only now, so that any later watch comes as a message.
         let (mut session, mut changes) = (Session::default(), Changes::default());
         let mut db = session.take(&feed.address).await?;
-        let registered = patiently(catalog::registered(&mut db, &feed.name)).await?;
+        let registered = patiently(Registry::read(&mut db, &feed.name)).await?;
         session.keep(db);
         registered
+            .unwrap_or_default()
+            .watches
             .into_iter()
-            .flatten()
             .chain(feed.watches.clone())
             .for_each(|watch| _ = changes.follow(watch));
         tracing::info!(slot, "this process follows PostgreSQL's commits");
@@ -107,6 +114,7 @@ impl Leader {
             parser,
             changes,
             open: None,
+            evicted_early: HashSet::new(),
             waiting: Vec::new(),
             received: Lsn::default(),
             owing_since: None,
@@ -147,15 +155,7 @@ impl Leader {
                         replica_identity,
                         columns,
                     } => {
-                        let mut db = self.session.take(&self.feed.address).await?;
-                        let lineage = patiently(catalog::lineage(
-                            &mut db,
-                            relation_id,
-                            &namespace,
-                            &relation_name,
-                        ))
-                        .await?;
-                        self.session.keep(db);
+                        let lineage = self.lineage(relation_id, &namespace, &relation_name).await?;
                         self.changes.describe(
                             relation_id,
                             Relation::new(columns, replica_identity, lineage),
@@ -180,7 +180,13 @@ impl Leader {
             Event::Commit { end_lsn, .. } => {
                 self.received = end_lsn;
                 let Some(mut commit) = self.open.take() else { return Ok(0) };
-                commit.tags.extend(self.changes.take_tags().iter().map(ToString::to_string));
+                let tags = self
+                    .changes
+                    .take_tags()
+                    .into_iter()
+                    .filter(|tag| !self.evicted_early.contains(tag));
+                commit.tags.extend(tags.map(|tag| tag.to_string()));
+                self.evicted_early.clear();
                 let count = commit.tags.len();
                 self.waiting.extend((count > 0).then_some(commit));
                 return Ok(count);
@@ -192,6 +198,31 @@ impl Leader {
             _ => {}
         }
         Ok(0)
+    }
+
+    async fn lineage(&mut self, id: u32, schema: &str, name: &str) -> Result<Lineage, Error> {
+        let mut db = self.session.take(&self.feed.address).await?;
+        loop {
+            let snapshot = patiently(Snapshot::take(&mut db)).await?;
+            let lineage = patiently(catalog::lineage(&mut db, id, schema, name)).await?;
+            // The transaction itself may have made it a partition of a watched table.
+            if self.changes.is_watched(&lineage)
+                || self.open.as_ref().is_none_or(|commit| snapshot.sees(commit.xid))
+            {
+                self.session.keep(db);
+                return Ok(lineage);
+            }
+            sleep(10 * RETRY_BOUNDS[0]).await;
+        }
+    }
+
+    /// A huge transaction takes seconds to arrive. What it has changed whole need not wait for its end.
+    fn evict_topics_early(&mut self) {
+        let Some(Commit { xid, after, .. }) = self.open else { return };
+        let topics = self.changes.topics().filter(|topic| self.evicted_early.insert(topic.clone()));
+        if let tags @ [_, ..] = &Vec::from_iter(topics.map(|topic| topic.to_string()))[..] {
+            self.waiting.push(Commit { xid, after, tags: tags.to_vec() });
+        }
     }
 
     /// Any sooner than its commit is visible, a reader could cache the old row again.

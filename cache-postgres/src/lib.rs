@@ -39,6 +39,7 @@ mod feed;
 mod health;
 mod leader;
 mod message;
+mod registry;
 mod setup;
 mod shared;
 mod slot;

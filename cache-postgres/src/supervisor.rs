@@ -9,15 +9,14 @@ use sqlx::PgConnection;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::catalog::{self, Member};
 use crate::connection::{Session, patiently};
 use crate::error::{Code, Error};
 use crate::health::Lag;
-use crate::message::Message;
+use crate::registry::Registry;
 use crate::shared::Shared;
 use crate::slot::{self, Status};
 use crate::watch::Watch;
-use crate::{leader, setup};
+use crate::{catalog, leader, setup};
 
 const CHECK_SLOT_EVERY: Duration = Duration::from_millis(500);
 const CHECK_TABLES_EVERY: Duration = Duration::from_secs(2);
@@ -32,8 +31,8 @@ pub(crate) struct Supervisor {
     session: Session,
     /// The watches whose entries may be stored.
     covered: BTreeMap<Watch, Coverage>,
-    /// The tables as they last were, and when that was.
-    tables: (Vec<Member>, Instant),
+    /// `None` if that is due now.
+    tables_checked: Option<Instant>,
     /// Each has one task at most.
     leading: JoinSet<Result<!, Error>>,
     repairing: JoinSet<Result<(), Error>>,
@@ -46,13 +45,13 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     /// For a feed that has just been set up.
-    pub(crate) fn new(feed: Arc<Shared>, tables: Vec<Member>) -> Self {
+    pub(crate) fn new(feed: Arc<Shared>) -> Self {
         let cover = |watch: &Watch| (watch.clone(), feed.manager.cover(watch.topic()));
         Self {
             covered: feed.watches.iter().map(cover).collect(),
             feed,
             session: Session::default(),
-            tables: (tables, Instant::now()),
+            tables_checked: Some(Instant::now()),
             leading: JoinSet::new(),
             repairing: JoinSet::new(),
             failure: None,
@@ -86,16 +85,13 @@ impl Supervisor {
         {
             self.leading.shutdown().await;
         }
-        if self.tables.1.elapsed() >= CHECK_TABLES_EVERY {
-            self.check_tables(&mut db).await?;
-            let is_intact = self.update_coverage(status.is_some()).await;
-            let lacks_slot = status.is_none() && self.feed.shared_slot.is_some();
-            if self.repairing.is_empty() && (!is_intact || lacks_slot) {
-                let feed = self.feed.clone();
-                self.repairing.spawn(async move { setup::prepare(&feed).await });
-            } else if is_intact && status.is_some_and(|status| status.is_active) {
-                self.failure = None;
-            }
+        if let Err(error @ Error::Config(_)) = setup::check_standbys(&mut db).await {
+            self.leading.shutdown().await;
+            self.cover_only(|_| false).await;
+            return Err(error);
+        }
+        if self.tables_checked.is_none_or(|checked| checked.elapsed() >= CHECK_TABLES_EVERY) {
+            self.check_tables(&mut db, status).await?;
         }
         self.session.keep(db);
         self.lead_if_free(status).await;
@@ -105,6 +101,7 @@ impl Supervisor {
     async fn collect_failures(&mut self, db: &mut PgConnection) -> Result<(), Error> {
         if let Some(repaired) = self.repairing.try_join_next() {
             self.failure = repaired.unwrap_or_else(|panic| Err(Error::database(&panic))).err();
+            self.tables_checked.take_if(|_| self.failure.is_none());
         }
         let error = match self.leading.try_join_next() {
             Some(Ok(Err(error))) if !error.is(Code::InUse) => error,
@@ -122,36 +119,41 @@ impl Supervisor {
         }
     }
 
-    /// Evicts the tables that a statement has changed without logging their rows.
-    async fn check_tables(&mut self, db: &mut PgConnection) -> Result<(), Error> {
-        let Shared { name, watches, .. } = &*self.feed;
-        let tables = catalog::members(db, watches, name).await?;
-        let of = |tables: &[Member], watch: &Watch| {
-            Vec::from_iter(
-                tables
-                    .iter()
-                    .filter(|member| member.root == watch.table)
-                    .map(|member| member.definition.clone()),
-            )
+    /// Starts any repair, and meanwhile stops caching what would not be evicted.
+    async fn check_tables(
+        &mut self,
+        db: &mut PgConnection,
+        status: Option<Status>,
+    ) -> Result<(), Error> {
+        let feed = self.feed.clone();
+        let members = catalog::members(db, &feed.watches, &feed.name).await?;
+        let registry = Registry::read(db, &feed.name).await?.unwrap_or_default();
+        self.tables_checked = Some(Instant::now());
+        let is_followed = |watch: &Watch| registry.is_followed(watch, &members);
+        let is_intact =
+            |watch: &Watch| is_followed(watch) && !registry.is_redefined(watch, &members);
+        // A repair evicts a table that was redefined, unless it fails.
+        let may_cache = if self.failure.is_some() {
+            &is_intact as &(dyn Fn(&Watch) -> bool + Sync)
+        } else {
+            &is_followed
         };
-        let changed =
-            watches.iter().filter(|watch| of(&tables, watch) != of(&self.tables.0, watch));
-        if let changed @ [_, ..] = &Vec::from_iter(changed.cloned())[..] {
-            Message::Reset(changed.to_vec()).send(db, name).await?;
+        self.cover_only(|watch| status.is_some() && may_cache(watch)).await;
+
+        let needs_repair =
+            !feed.watches.iter().all(is_intact) || status.is_none() && feed.shared_slot.is_some();
+        if needs_repair && self.repairing.is_empty() {
+            self.repairing.spawn(async move { setup::prepare(&feed).await });
+        } else if !needs_repair && status.is_some_and(|status| status.is_active) {
+            self.failure = None;
         }
-        self.tables = (tables, Instant::now());
         Ok(())
     }
 
-    /// Stops caching what would not be evicted. Returns whether all the tables are published.
-    async fn update_coverage(&mut self, has_slot: bool) -> bool {
-        let Shared { manager, watches, .. } = &*self.feed;
-        let unpublished = Vec::from_iter(
-            self.tables.0.iter().filter(|member| member.has_rows && !member.is_published),
-        );
-        let mut lost = Vec::new();
+    async fn cover_only(&mut self, may_cache: impl Fn(&Watch) -> bool) {
+        let (Shared { manager, watches, .. }, mut lost) = (&*self.feed, Vec::new());
         for watch in watches {
-            if has_slot && unpublished.iter().all(|member| member.root != watch.table) {
+            if may_cache(watch) {
                 self.covered.entry(watch.clone()).or_insert_with(|| manager.cover(watch.topic()));
             } else if self.covered.remove(watch).is_some() {
                 lost.push(watch.topic());
@@ -159,7 +161,6 @@ impl Supervisor {
         }
         // The manager replays what the store does not confirm.
         let _ = manager.evict_tags(lost).await;
-        unpublished.is_empty()
     }
 
     async fn lead_if_free(&mut self, status: Option<Status>) {

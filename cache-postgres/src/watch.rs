@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::tag;
 
-/// A table, or one of its columns. The publication's comment lists those of every build, as JSON.
+/// A table, or one of its columns.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Watch {
     /// With its schema, and quoted where SQL needs that.

@@ -26,7 +26,7 @@ pub(crate) struct Node {
 #[cacheable(name = "titles", key = author, tags = [rows("post", "author_id", author)])]
 pub(crate) async fn titles(db: &PgPool, author: i64) -> sqlx::Result<String> {
     let query = sqlx::query_scalar(
-        "SELECT coalesce(string_agg(title, '' ORDER BY id), '') FROM post WHERE author_id = $1",
+        "SELECT coalesce(string_agg(title::text, '' ORDER BY id), '') FROM post WHERE author_id = $1",
     );
     query.bind(author).fetch_one(db).await
 }

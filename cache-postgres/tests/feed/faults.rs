@@ -18,6 +18,11 @@ fn confirmed(blog: &Blog) -> i64 {
         .unwrap()
 }
 
+fn set_standbys(blog: &Blog, names: &str) {
+    blog.postgres.run(&format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'"));
+    blog.postgres.run("SELECT pg_reload_conf(), pg_sleep(0.2)");
+}
+
 fn log_end(blog: &Blog) -> i64 {
     blog.postgres.run("SELECT pg_current_wal_flush_lsn() - '0/0'").parse().unwrap()
 }
@@ -28,11 +33,7 @@ async fn a_commit_that_is_streamed_before_it_is_visible_is_evicted_afterwards() 
     let node = blog.node().await;
     let impatient = blog.node_of(blog.posts().timeout(BRIEF), blog.manager().await).await;
     node.read().await;
-    let set_standby = |name| {
-        blog.postgres.run(&format!("ALTER SYSTEM SET synchronous_standby_names = '{name}'"));
-        blog.postgres.run("SELECT pg_reload_conf(), pg_sleep(0.2)");
-    };
-    set_standby("absent");
+    set_standbys(&blog, "absent");
     let db = node.db.clone();
     let write = tokio::spawn(async move {
         sqlx::query("UPDATE post SET title = 'z' WHERE id = 1").execute(&db).await
@@ -52,7 +53,7 @@ async fn a_commit_that_is_streamed_before_it_is_visible_is_evicted_afterwards() 
     assert_matches!(impatient.feed.caught_up().await, Err(Error::TimedOut { .. }));
     assert!(confirmed(&blog) < committed);
 
-    set_standby("");
+    set_standbys(&blog, "");
     write.await.unwrap().unwrap();
     assert_eq!(node.read().await, ["z", "y"]);
 }
@@ -160,4 +161,36 @@ async fn the_slot_advances_while_only_other_tables_change() {
         is_freed && (1..1_000_000).contains(&node.feed.health().retained_bytes)
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_partition_that_is_streamed_before_it_is_visible_is_followed() {
+    let blog = Blog::with("CREATE TABLE post (id int8, author_id int8, title text, PRIMARY KEY (id, author_id)) PARTITION BY LIST (id);
+        CREATE TABLE first PARTITION OF post FOR VALUES IN (1)");
+    let node = blog.node().await;
+    set_standbys(&blog, "absent");
+    let (db, sql) = (
+        node.db.clone(),
+        "CREATE TABLE rest (LIKE post); ALTER TABLE post ATTACH PARTITION rest DEFAULT; INSERT INTO post VALUES (2, 2, 'b')",
+    );
+    let write = tokio::spawn(async move { sqlx::raw_sql(sql).execute(&db).await });
+    let is_streamed = "SELECT sent_lsn >= pg_current_wal_flush_lsn() FROM pg_stat_replication, pg_stat_activity WHERE wait_event = 'SyncRep'";
+    until(async || blog.postgres.run(is_streamed) == "t").await;
+    assert_eq!(node.cached().await, ["", ""]);
+    set_standbys(&blog, "");
+    write.await.unwrap().unwrap();
+    assert_eq!(node.read().await, ["", "b"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn it_never_serves_as_a_synchronous_standby() {
+    let blog = Blog::start();
+    let node = blog.node().await;
+    node.read().await;
+    set_standbys(&blog, "*");
+    until(async || blog.postgres.run("SELECT count(*) FROM pg_stat_replication") == "0").await;
+    blog.postgres.run("SET synchronous_commit = local; UPDATE post SET title = 'z'");
+    until(async || node.cached().await == ["z", "z"]).await;
+    let error = blog.posts().start(&node.manager).await.unwrap_err();
+    assert!(error.to_string().contains("synchronous_standby_names"), "{error}");
 }

@@ -7,7 +7,7 @@ use cache_tests::{Cluster, Flow, HUNG, Proxy, logs, until};
 use futures_util::FutureExt;
 use sqlx::PgPool;
 
-use crate::blog::{Blog, Node, count, manager_on, titles};
+use crate::blog::{Blog, Node, SCHEMA, count, manager_on, titles};
 
 async fn a_change_evicts_its_old_and_new_rows_and_no_others(blog: &Blog, node: &Node) {
     assert_eq!(
@@ -225,7 +225,7 @@ async fn a_migration_that_logs_no_rows_is_noticed() {
     for (sql, expected) in [
         ("SELECT 1", ["a", "b"]),
         ("ALTER TABLE post ALTER title TYPE text USING upper(title)", ["A", "B"]),
-        (&format!("DROP TABLE post; {}", crate::blog::SCHEMA), ["a", "b"]),
+        (&format!("DROP TABLE post; {SCHEMA}"), ["a", "b"]),
     ] {
         blog.postgres.run(sql);
         until(async || node.cached().await == expected).await;
@@ -238,4 +238,46 @@ async fn a_migration_that_logs_no_rows_is_noticed() {
     .await;
     blog.postgres.run("UPDATE post SET title = 'z'");
     assert_eq!(node.read().await, ["z", "z"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_migration_while_no_process_runs_is_noticed_at_the_start() {
+    let blog = Blog::with(&format!("{SCHEMA} CREATE TYPE letter AS ENUM ('a', 'b')"));
+    for (sql, expected) in [
+        ("SELECT 1", ["a", "b"]),
+        (
+            "ALTER TABLE post ALTER title TYPE letter USING translate(title, 'ab', 'ba')::letter",
+            ["b", "a"],
+        ),
+        ("ALTER TYPE letter RENAME VALUE 'a' TO 'z'", ["b", "z"]),
+    ] {
+        blog.postgres.run(sql);
+        assert_eq!(blog.node().await.cached().await, expected, "{sql}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_later_partition_without_a_key_takes_writes_and_is_not_cached() {
+    let blog = Blog::with(
+        "CREATE TABLE post (id int8, author_id int8, title text) PARTITION BY LIST (author_id);
+         CREATE TABLE first PARTITION OF post FOR VALUES IN (1);
+         ALTER TABLE first REPLICA IDENTITY FULL;",
+    );
+    let node = blog.node().await;
+    node.read().await;
+    blog.postgres
+        .run("CREATE TABLE rest PARTITION OF post DEFAULT; INSERT INTO post VALUES (2, 2, 'b')");
+    until(async || {
+        node.feed
+            .health()
+            .error
+            .is_some_and(|error| error.to_string().contains("public.rest REPLICA"))
+    })
+    .await;
+    for title in ["y", "z"] {
+        blog.postgres.run(&format!("UPDATE post SET title = '{title}'"));
+        assert_eq!(node.cached().await, ["", title]);
+    }
+    blog.postgres.run("ALTER TABLE rest REPLICA IDENTITY FULL");
+    until(async || node.feed.health().is_ok()).await;
 }

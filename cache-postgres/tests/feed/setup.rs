@@ -68,6 +68,7 @@ async fn a_mistake_is_an_error_that_names_it_and_changes_nothing() {
         (blog.feed().watch("recent", []), "for a view, watch its tables"),
         (blog.feed().watch("keyless", []), "ALTER TABLE public.keyless REPLICA IDENTITY FULL"),
         (blog.posts().name("my-feed'"), "cannot name a slot"),
+        (blog.posts().name("2027"), "with a letter first"),
         (at("redis://:hunter2@127.0.0.1"), "expected a URL like"),
         (at("postgres://app:12/hunter2@127.0.0.1/blog"), "percent-encode"),
         (

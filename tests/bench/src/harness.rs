@@ -84,6 +84,14 @@ pub fn trial<F: Future<Output: Send> + Send>(
     })
 }
 
+/// The median, and the times that 99% and 99.9% are within.
+pub fn percentiles(mut times: Vec<Duration>) -> String {
+    times.sort();
+    let [p50, p99, p999] =
+        [0.5, 0.99, 0.999].map(|share| times[(times.len() as f64 * share) as usize]);
+    format!("p50 {p50:.2?}, p99 {p99:.2?}, p99.9 {p999:.2?}")
+}
+
 pub fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
 }

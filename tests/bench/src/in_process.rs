@@ -72,7 +72,8 @@ async fn verified_hits() {
     }
 
     let contenders = [("off", 0.0), ("0.1%", 0.001), ("100%", 1.0)].map(|(name, share)| {
-        let (manager, mut settings) = (leak(CacheManager::in_process()), cache_core::Settings::default());
+        let (manager, mut settings) =
+            (leak(CacheManager::in_process()), cache_core::Settings::default());
         settings.defaults = CacheConfig::new().verify(share);
         manager.reconfigure(settings).unwrap();
         (name, trial(Threads(1), move |n| number(manager, n & 511)))

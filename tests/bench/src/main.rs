@@ -7,6 +7,7 @@ mod in_process;
 mod nested;
 mod outage;
 mod peers;
+mod postgres;
 mod shared;
 mod wide;
 
@@ -42,6 +43,7 @@ async fn main() {
         "sizes" => wide::value_sizes(),
         "scale" => wide::scale(&redis),
         "cluster" => wide::cluster(),
+        "postgres" => postgres::run(),
         "outage" => outage::run(),
     }
     if let Some(unknown) = picked.iter().find(|name| !known.contains(&name.as_str())) {

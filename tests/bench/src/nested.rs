@@ -27,7 +27,8 @@ pub async fn hits() {
     for (tier, manager) in tiers {
         let manager = leak(manager);
         let counts = [("none", 0), ("1", 1), ("20", 20), ("1,000", 1000)];
-        let contenders = counts.map(|(name, count)| (name, trial(Tasks(1), move |_| page(manager, count))));
+        let contenders =
+            counts.map(|(name, count)| (name, trial(Tasks(1), move |_| page(manager, count))));
         compare(&format!("{tier} hit, by its number of dependencies"), contenders.into()).await;
     }
 }
