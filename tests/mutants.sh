@@ -13,6 +13,7 @@ paused_suite() { cargo test -p cache-simulator --test paused -- never_deadlock; 
 checker() { cargo run --quiet -p cache-tests --bin checker; }
 cluster_checker() { cargo run --quiet -p cache-tests --bin checker -- --topology cluster --operations 200000; }
 redis_suite() { cargo test --quiet -p cache-tests --test suite -- deadlines::heavy_traffic; }
+feed_suite() { cargo test -p cache-postgres --test feed -- --test-threads 4; }
 
 # mutate NAME CHECK EXPECTED-OUTPUT FILE SED-SCRIPT
 mutate() {
@@ -67,3 +68,14 @@ mutate "serving the load limit's queue newest first" overloads 'TOO LATE' \
   cache-core/src/engine/limiter.rs 's/state.queue.pop_last\(\)/state.queue.pop_first()/'
 mutate "a throttled leader's giving way to a nested call" paused_suite 'never_deadlock.*FAILED' \
   cache-core/src/memory/flights.rs 's/self.identity.is_nested = is_nested/self.identity.is_nested = is_nested \&\& false/'
+
+mutate "the feed's wait for a commit to be visible" feed_suite 'a_commit_that_is_streamed.*FAILED' \
+  cache-postgres/src/leader.rs 's/\|commit\| snapshot.sees\(commit.xid\)\);/|commit| snapshot.sees(commit.xid) || true);/'
+mutate "the feed's wait for Redis before it confirms" feed_suite 'cut_off_from_redis.*FAILED' \
+  cache-postgres/src/leader.rs 's/self.owing_since.get_or_insert_with\(Instant::now\);//'
+mutate "the feed's list of other builds' columns" feed_suite 'only_the_new_build.*FAILED' \
+  cache-postgres/src/leader.rs 's/Registry::read\(&mut db, &feed.name\)/Registry::read(\&mut db, "")/'
+mutate "the feed's eviction for a new slot" feed_suite 'a_slot_that_was_lost.*FAILED' \
+  cache-postgres/src/slot.rs 's/first.send\(db, feed\).await\?;//'
+mutate "the feed's wait for notices" feed_suite 'waits_for_the_notices.*FAILED' \
+  cache-postgres/src/catch_up.rs 's/feed.manager.notices_received\(\).await;//'

@@ -14,6 +14,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       # The minimum supported version, which is also the one whose diagnostics the tests expect.
-      - run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt && rustup default 1.95.0
+      - run: rustup toolchain install 1.100.0 --profile minimal --component clippy,rustfmt && rustup default 1.100.0
       # ./test.sh, then formatting, lints, docs and each feature alone.
       - run: .ci/run

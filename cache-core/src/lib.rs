@@ -28,6 +28,7 @@
 //! - Cached functions that call each other: [`depends_on`], [`untracked`].
 //! - Settings: [`CacheConfig`], [`Settings`].
 //! - Looking inside: [`CacheManager::caches`], [`Cache::explain`], [`CacheManager::mismatches`].
+//! - Evictions from PostgreSQL's commits: the `cache-postgres` crate, which is built on [`feed`].
 //! - Other stores: [`writer`].
 //!
 //! # Features

@@ -139,7 +139,7 @@ impl Leader {
     async fn take_in(&mut self, event: Event) -> Result<usize, Error> {
         match event {
             Event::Begin { xid, .. } => {
-                self.open = Some(Commit { xid, after: self.received, tags: Vec::new() })
+                self.open = Some(Commit { xid, after: self.received, tags: Vec::new() });
             }
             Event::XLogData { data, .. } => {
                 // Its error could quote a row.
@@ -169,10 +169,10 @@ impl Leader {
             {
                 match serde_json::from_slice(&content) {
                     Ok(Message::Reset(watches)) => {
-                        watches.into_iter().for_each(|watch| self.changes.reset(watch))
+                        watches.into_iter().for_each(|watch| self.changes.reset(watch));
                     }
                     Ok(Message::Probe(number)) => {
-                        self.open.iter_mut().for_each(|commit| commit.tags.push(probe_tag(number)))
+                        self.open.iter_mut().for_each(|commit| commit.tags.push(probe_tag(number)));
                     }
                     Ok(Message::Position) | Err(_) => {}
                 }
@@ -193,7 +193,7 @@ impl Leader {
             }
             // Confirming this lets PostgreSQL free the log while only other tables change.
             Event::KeepAlive { wal_end, .. } if self.open.is_none() => {
-                self.received = self.received.max(wal_end)
+                self.received = self.received.max(wal_end);
             }
             _ => {}
         }

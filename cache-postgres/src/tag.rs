@@ -5,7 +5,7 @@ use cache_core::stored::StoredKey;
 use serde::Serialize;
 
 /// Longer values share a tag if they begin alike.
-const MOST_CHARACTERS: usize = 200;
+const MOST_BYTES: usize = 200;
 
 /// A tag for the rows of `table` whose `column` equals `value`. It is evicted when such a row is
 /// inserted, changed or deleted, and when a row changes to or from that value.
@@ -24,12 +24,12 @@ pub fn rows(table: &str, column: &str, value: impl Serialize) -> FeedTag {
 
 /// A tag that any change of this table evicts.
 pub fn table(name: &str) -> FeedTag {
-    FeedTag::topic(name.trim())
+    FeedTag::topic(&[name.trim()])
 }
 
 /// The topic of a column's [`rows`].
 pub(crate) fn column(table: &str, column: &str) -> FeedTag {
-    FeedTag::topic(&[table.trim(), "/", column.trim()].concat())
+    FeedTag::topic(&[table.trim(), column.trim()])
 }
 
 /// A form that is the same for all the texts that PostgreSQL takes for one value, or `None` if the value
@@ -46,18 +46,24 @@ pub(crate) fn item(value: &(impl Serialize + ?Sized)) -> Option<String> {
         _ if text.starts_with(['#', '@', '[', '(']) || text.contains(':') => return None,
         scalar => scalar,
     };
-    let unescaped = scalar
-        .split('%')
-        .enumerate()
-        .map(|(at, part)| part.get(2 * at.min(1)..).unwrap_or_default());
-    let folded =
-        unescaped.flat_map(str::chars).flat_map(char::to_uppercase).flat_map(char::to_lowercase);
-    let kept = folded.filter(|c| c.is_alphanumeric()).skip_while(|&c| c == '0');
-    Some(match String::from_iter(kept.take(MOST_CHARACTERS)).as_str() {
-        "true" => "t".to_owned(),
-        "false" => "f".to_owned(),
-        other => other.to_owned(),
-    })
+    let (mut item, mut rest) = (String::with_capacity(scalar.len()), scalar.chars());
+    while let Some(c) = rest.next().filter(|_| item.len() < MOST_BYTES) {
+        match c {
+            // Only punctuation is escaped.
+            '%' => _ = rest.nth(1),
+            '0' if item.is_empty() => {}
+            _ if c.is_ascii() => {
+                item.extend(c.is_ascii_alphanumeric().then(|| c.to_ascii_lowercase()));
+            }
+            _ => item.extend(
+                c.to_uppercase().flat_map(char::to_lowercase).filter(|c| c.is_alphanumeric()),
+            ),
+        }
+    }
+    if matches!(item.as_str(), "true" | "false") {
+        item.truncate(1);
+    }
+    Some(item)
 }
 
 #[cfg(test)]

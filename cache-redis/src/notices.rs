@@ -44,7 +44,7 @@ pub(crate) async fn listen(setup: Arc<Setup>, router: Router) {
             }
             notify(Notice::LinkUp);
             let deliver = |message: &[u8]| {
-                setup.channel.notice(message).map_or_else(|| setup.echoes.hear(message), notify)
+                setup.channel.notice(message).map_or_else(|| setup.echoes.hear(message), notify);
             };
             relay(&setup, subscribed, deliver).await
         };

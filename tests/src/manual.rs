@@ -21,6 +21,7 @@ pages! {
     operating = "docs/operating.md",
     overload = "docs/overload.md",
     performance = "docs/performance.md",
+    postgres = "docs/postgres.md",
     recipes = "docs/recipes.md",
     redis = "docs/redis.md",
     spring = "docs/spring.md",

@@ -97,7 +97,9 @@ fn cycles(mut graph: Graph) -> Graph {
 
 #[test]
 fn no_crate_has_an_import_cycle() {
-    for name in ["cache-core", "cache-macros", "cache-redis", "cache-syntax"] {
+    for name in
+        ["cache-cli", "cache-core", "cache-macros", "cache-postgres", "cache-redis", "cache-syntax"]
+    {
         let mut files = BTreeMap::new();
         read(
             &Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src"),

@@ -96,7 +96,8 @@ rows! {
     ReturnsPlain<V> for Probe<V> { returns -> Returns<V, V> = Returns::plain() }
 
     FormShared<T> for &&&Probe<Arc<T>> { form -> Form<Arc<T>, T, Shared> = Form(Shared, PhantomData) }
-    FormOwned<T> for &&Probe<T> where [T: Serialize + DeserializeOwned] {
+    // `Sync` keeps an `Rc` a wrapper, whether or not serde's `rc` feature is on.
+    FormOwned<T> for &&Probe<T> where [T: Serialize + DeserializeOwned + Sync] {
         form -> Form<T, T, Owned<true>> = Form(Owned, PhantomData)
     }
     FormWrapped<V, T> for &Probe<V> where [V: Deref<Target = T> + From<T>, T: CacheValue] {

@@ -2,8 +2,6 @@
 
 use std::fmt::{self, Display};
 
-use compact_str::{CompactString, format_compact};
-
 /// No tag of an application is likely to begin so.
 const MARK: &str = "~feed:";
 
@@ -12,18 +10,22 @@ const MARK: &str = "~feed:";
 /// An entry with an item's tag also has the topic's, so that one eviction ends all the items. An entry
 /// with either is stored only while its manager [covers](crate::CacheManager::cover) the topic.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct FeedTag(CompactString);
+pub struct FeedTag(String);
 
 impl FeedTag {
     /// The tag of a whole topic.
-    pub fn topic(name: &str) -> Self {
-        let mut text = CompactString::const_new(MARK);
-        for part in name.split_inclusive(['%', '=']) {
-            match part.as_bytes() {
-                [start @ .., last @ (b'%' | b'=')] => {
-                    text += &format_compact!("{}%{last:X}", &part[..start.len()])
+    ///
+    /// Its name has these parts, such as a table and a column.
+    pub fn topic(parts: &[&str]) -> Self {
+        let mut text = String::with_capacity(64);
+        text += MARK;
+        for (at, part) in parts.iter().enumerate() {
+            text.extend((at > 0).then_some('/'));
+            for c in part.chars() {
+                match c {
+                    '%' | '/' | '=' => text += &format!("%{:X}", u32::from(c)),
+                    _ => text.push(c),
                 }
-                _ => text += part,
             }
         }
         Self(text)

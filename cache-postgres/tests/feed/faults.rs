@@ -194,3 +194,24 @@ async fn it_never_serves_as_a_synchronous_standby() {
     let error = blog.posts().start(&node.manager).await.unwrap_err();
     assert!(error.to_string().contains("synchronous_standby_names"), "{error}");
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_metrics_show_a_feed_that_is_behind_and_one_that_has_stopped() {
+    let metrics = metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder().unwrap();
+    let gauge = |name: &str| {
+        let (text, name) = (metrics.render(), format!("cache_feed_{name}{{feed=\"measured\"}} "));
+        text.lines().find_map(|line| line.strip_prefix(&name)?.parse::<f64>().ok())
+    };
+    let mut blog = Blog::start();
+    let manager = manager_on(RedisCacheWriter::open(&blog.redis.url()).unwrap()).await;
+    let _node = blog.node_of(blog.posts().name("measured"), manager).await;
+    until(async || {
+        [gauge("ok"), gauge("leader"), gauge("lag_seconds")] == [1.0, 1.0, 0.0].map(Some)
+    })
+    .await;
+    blog.redis.kill();
+    blog.postgres.run("UPDATE post SET title = 'z'");
+    until(async || gauge("lag_seconds") > Some(0.5) && gauge("lag_bytes") > Some(0.0)).await;
+    blog.postgres.kill();
+    until(async || [gauge("ok"), gauge("leader")] == [Some(0.0); 2]).await;
+}
