@@ -101,7 +101,7 @@ mod tests {
             rows("post", "a", Status::Draft),
             rows("post", "a", 1.5),
             rows("post", "a", (1, 2)),
-            rows("post", "a", [1]),
+            rows("post", "a", vec![1]),
         ];
         assert_eq!(wide, [(); 4].map(|()| table("post")));
     }
