@@ -43,26 +43,25 @@ async fn run(
 ) -> anyhow::Result<()> {
     let store = || Store::open(&connection, output, |_| {});
     match command {
-        Command::List => list::list(&store().await?, output).await,
+        Command::List => list::list(&store()?, output).await,
         Command::Explain { cache, key, form, value } => {
             let key = form.parse(&key)?;
-            explain::explain(&store().await?, &cache, &key, value, output).await
+            explain::explain(&store()?, &cache, &key, value, output).await
         }
         Command::Evict { cache, keys, form, force } => {
             let keys = keys.iter().map(|key| form.parse(key)).collect::<Result<Vec<_>, _>>()?;
             let targets = keys.into_iter().map(|key| Target::Entry { cache: cache.clone(), key });
-            evict::evict(&store().await?, targets.collect(), force, output).await
+            evict::evict(&store()?, targets.collect(), force, output).await
         }
         Command::Clear { cache, force } => {
-            evict::evict(&store().await?, vec![Target::Cache(cache)], force, output).await
+            evict::evict(&store()?, vec![Target::Cache(cache)], force, output).await
         }
         Command::EvictTag { tags } => {
-            evict::evict(&store().await?, tags.into_iter().map(Target::Tag).collect(), true, output)
-                .await
+            evict::evict(&store()?, tags.into_iter().map(Target::Tag).collect(), true, output).await
         }
         Command::EvictGroup { groups } => {
             let targets = groups.into_iter().map(Target::Group).collect();
-            evict::evict(&store().await?, targets, true, output).await
+            evict::evict(&store()?, targets, true, output).await
         }
         Command::Watch { cache } => watch::watch(&connection, cache.as_deref(), output).await,
     }

@@ -23,8 +23,8 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// Connects, and passes notices to `hear` from now on.
-    pub(crate) async fn open(
+    /// Begins to connect, and passes notices to `hear` from now on.
+    pub(crate) fn open(
         connection: &Connection,
         output: Output,
         hear: impl Fn(Notice<'_>) + Send + Sync + 'static,

@@ -44,8 +44,7 @@ pub(crate) async fn watch(
         if event.is_some_and(|event| sender.try_send(event).is_err()) {
             count.fetch_add(1, Relaxed);
         }
-    })
-    .await?;
+    })?;
     match only {
         Some(cache) => store.check_cache(cache).await?,
         None => _ = store.has(&Target::AllTags).await?,

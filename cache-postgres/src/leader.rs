@@ -220,8 +220,9 @@ impl Leader {
     fn evict_topics_early(&mut self) {
         let Some(Commit { xid, after, .. }) = self.open else { return };
         let topics = self.changes.topics().filter(|topic| self.evicted_early.insert(topic.clone()));
-        if let tags @ [_, ..] = &Vec::from_iter(topics.map(|topic| topic.to_string()))[..] {
-            self.waiting.push(Commit { xid, after, tags: tags.to_vec() });
+        let tags = Vec::from_iter(topics.map(|topic| topic.to_string()));
+        if !tags.is_empty() {
+            self.waiting.push(Commit { xid, after, tags });
         }
     }
 

@@ -133,11 +133,9 @@ impl Supervisor {
         let is_intact =
             |watch: &Watch| is_followed(watch) && !registry.is_redefined(watch, &members);
         // A repair evicts a table that was redefined, unless it fails.
-        let may_cache = if self.failure.is_some() {
-            &is_intact as &(dyn Fn(&Watch) -> bool + Sync)
-        } else {
-            &is_followed
-        };
+        let has_failed = self.failure.is_some();
+        let may_cache =
+            |watch: &Watch| if has_failed { is_intact(watch) } else { is_followed(watch) };
         self.cover_only(|watch| status.is_some() && may_cache(watch)).await;
 
         let needs_repair =

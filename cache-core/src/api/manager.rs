@@ -155,15 +155,12 @@ impl CacheManager {
 
     /// Evicts several tags, in as many round trips as one takes.
     pub async fn evict_tags(&self, tags: impl IntoIterator<Item: Display>) -> Result<(), Error> {
-        let targets =
-            tags.into_iter().map(|tag| Invalidation::Label(Label::new(LabelKind::Tag, &tag)));
-        Ok(Context::eviction(&self.0, targets.collect()).apply().await?)
+        self.evict_labels(LabelKind::Tag, tags).await
     }
 
     /// Evicts every member of this group, in all caches, in O(1).
     pub async fn evict_group(&self, group: impl Display) -> Result<(), Error> {
-        let target = Invalidation::Label(Label::new(LabelKind::Group, &group));
-        Ok(Context::eviction(&self.0, vec![target]).apply().await?)
+        self.evict_labels(LabelKind::Group, [group]).await
     }
 
     /// Restarts the `ttl` of every member of this group, in O(1). Returns whether it was alive.
@@ -225,6 +222,15 @@ impl CacheManager {
     #[cfg(feature = "metrics")]
     pub fn publish_metrics(&self) {
         self.0.publish_metrics();
+    }
+
+    async fn evict_labels(
+        &self,
+        kind: LabelKind,
+        names: impl IntoIterator<Item: Display>,
+    ) -> Result<(), Error> {
+        let targets = names.into_iter().map(|name| Invalidation::Label(Label::new(kind, &name)));
+        Ok(Context::eviction(&self.0, targets.collect()).apply().await?)
     }
 }
 

@@ -52,6 +52,12 @@ impl Label {
         FeedTag::topic_of(&self.text).filter(|_| self.kind == LabelKind::Tag)
     }
 
+    /// For the tag of one item, the text of the topic's tag that comes along with it.
+    #[inline]
+    fn implied_topic(&self) -> Option<&str> {
+        self.topic().filter(|topic| topic.len() < self.text.len())
+    }
+
     /// What stands for a tag in the store's log.
     pub(crate) fn logged(&self) -> u64 {
         stable_hash(self.text.as_bytes())
@@ -77,8 +83,8 @@ impl Labels {
     #[inline]
     pub fn tag(mut self, tag: &impl Display) -> Self {
         let tag = Label::new(LabelKind::Tag, tag);
-        let topic = tag.topic().filter(|topic| topic.len() < tag.text.len());
-        let topic = topic.map(|text| Label { kind: LabelKind::Tag, text: text.into() });
+        let topic =
+            tag.implied_topic().map(|text| Label { kind: LabelKind::Tag, text: text.into() });
         self.0.push(tag);
         if let Some(topic) = topic {
             self.0.push(topic);
@@ -105,7 +111,7 @@ impl Labels {
         let mut topic = None;
         self.0.iter().filter(move |label| {
             let is_implied = topic.take() == Some(&*label.text);
-            topic = label.topic().filter(|own| own.len() < label.text.len());
+            topic = label.implied_topic();
             !is_implied
         })
     }

@@ -15,7 +15,7 @@ use std::io::Write;
 
 use serde::ser::{self, Serialize};
 
-use super::escape::{KeyBuffer, escape, hex};
+use super::escape::{KeyBuffer, escape, hex, is_numeric};
 use crate::format::limits::{KeyError, MAX_KEY_BYTES, MAX_KEY_DEPTH};
 use crate::format::views::sort_items;
 
@@ -125,8 +125,7 @@ impl<'a> ser::Serializer for Encoder<'a> {
 
     #[inline(always)]
     fn serialize_str(self, text: &str) -> Encoded {
-        let unsigned = text.strip_prefix('-').unwrap_or(text);
-        if !text.starts_with('@') && !unsigned.bytes().all(|byte| byte.is_ascii_digit()) {
+        if !text.starts_with('@') && !is_numeric(text.as_bytes()) {
             return escape(self.out, text).map(|()| None);
         }
         // Bare, it would read as a number, a variant or nothing.

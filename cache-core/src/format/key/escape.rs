@@ -28,6 +28,12 @@ pub(super) const fn is_reserved(byte: u8) -> bool {
     is_reserved
 }
 
+/// Whether it has nothing but digits, after any minus sign. A string like that is quoted.
+#[inline(always)]
+pub(super) fn is_numeric(text: &[u8]) -> bool {
+    text.strip_prefix(b"-").unwrap_or(text).iter().all(u8::is_ascii_digit)
+}
+
 #[inline(always)]
 fn has_reserved(bytes: &[u8]) -> bool {
     let is_in = |chunk: &[u8; 16]| chunk.iter().fold(false, |has, &byte| has | is_reserved(byte));

@@ -2,6 +2,7 @@
 
 use std::ops::{BitAnd, BitOr};
 
+use super::escape::is_numeric;
 use super::text::{KeyRef, split_field};
 use crate::format::limits::WHOLE_KEY_BYTES;
 
@@ -33,7 +34,7 @@ impl KeyForms {
         for part in text.split(|&byte| byte == b':') {
             let class = match part {
                 [b'#' | b'@' | b'(' | b'[', ..] => 3,
-                [b'-', digits @ ..] | digits if digits.iter().all(u8::is_ascii_digit) => 1,
+                _ if is_numeric(part) => 1,
                 _ => 2,
             };
             (parts, number) = (parts + 1, number.wrapping_mul(3).wrapping_add(class));

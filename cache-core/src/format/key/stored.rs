@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::escape::{hex, is_reserved};
+use super::escape::{hex, is_numeric, is_reserved};
 use super::text::{Key, shorten};
 use crate::format::limits::{KeyError, MAX_KEY_BYTES, MAX_KEY_DEPTH, WHOLE_KEY_BYTES};
 
@@ -114,7 +114,7 @@ fn value(text: &[u8], depth: u8) -> Parsed<'_> {
             _ => Err(text),
         },
         _ => match word(text) {
-            ([] | [b'-'] | [b'0', _, ..] | [b'-', b'0', ..], _) if is_numeric(word(text).0) => {
+            (odd @ ([] | [b'-'] | [b'0', _, ..] | [b'-', b'0', ..]), _) if is_numeric(odd) => {
                 Err(text)
             }
             (_, rest) => Ok(rest),
@@ -149,8 +149,4 @@ fn word(text: &[u8]) -> (&[u8], &[u8]) {
             _ => return text.split_at(text.len() - rest.len()),
         };
     }
-}
-
-fn is_numeric(word: &[u8]) -> bool {
-    word.strip_prefix(b"-").unwrap_or(word).iter().all(u8::is_ascii_digit)
 }
