@@ -1,17 +1,15 @@
 //! Runs `cachectl` as a process, beside an application on the same Redis.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
-use cache_core::{CacheConfig, CacheManager, cacheable};
+use cache_core::{CacheManager, cacheable};
 use cache_redis::{RedisCacheWriter, Server};
-use cache_tests::{Cluster, Db, HUNG, Redis, Sentinels, Tls, connected, until};
+use cache_tests::{Cluster, Db, HUNG, Redis, Running, Sentinels, Tls, near_manager, until, writer};
 use serde_json::{Value, json};
 
 /// Arguments that name a deployment.
 struct Cachectl(Vec<String>);
-
-struct Running(Child);
 
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 struct Product {
@@ -63,29 +61,16 @@ impl Cachectl {
     /// Gives the lines of a `watch` that has begun.
     fn watch(&self, arguments: &[&str]) -> (Running, impl Iterator<Item = String> + use<>) {
         let mut command = self.command(&[&["watch"], arguments].concat());
-        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut process = Running::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
         let mut notes = BufReader::new(process.stderr.take().unwrap()).lines();
         let lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
-        let running = Running(process);
         assert_eq!(notes.next().unwrap().unwrap(), "watching");
-        (running, lines)
+        (process, lines)
     }
 }
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// Its near copies last the whole test, so only a notice can end one.
 async fn application(server: Server) -> CacheManager {
-    let near = CacheConfig::new().near(true).near_ttl(2 * HUNG);
-    let writer = RedisCacheWriter::new(server).timeout(HUNG);
-    let manager = CacheManager::builder().writer(writer).defaults(near).build().unwrap();
-    connected(&manager).await;
-    manager
+    near_manager(RedisCacheWriter::new(server).timeout(HUNG)).await
 }
 
 async fn every_command_works(server: Server, cachectl: &Cachectl) {
@@ -257,22 +242,20 @@ async fn it_lists_a_million_keys_while_hits_go_on() {
     for first in (0..1_000_000).step_by(100_000) {
         redis::cmd("EVAL").arg((fill, 0, first)).exec(&mut redis.connect().unwrap()).unwrap();
     }
-    let writer = RedisCacheWriter::open(&redis.url()).unwrap().timeout(HUNG);
-    let app = CacheManager::builder().writer(writer).build().unwrap();
+    let app = CacheManager::builder().writer(writer(&redis.url())).build().unwrap();
     app.scope(product(&db, 7)).await;
     redis.take_command_counts();
 
     let mut command = Cachectl::of(&["--url", &redis.url()]).command(&["list", "--json"]);
-    let mut listing =
-        Running(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+    let mut listing = Running::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
     let mut steps = 0;
-    for progress in BufReader::new(listing.0.stderr.take().unwrap()).lines() {
+    for progress in BufReader::new(listing.stderr.take().unwrap()).lines() {
         assert!(progress.unwrap().starts_with("scanned "));
         app.scope(product(&db, 7)).await;
         steps += 1;
     }
     let first: Value = serde_json::from_str(
-        &BufReader::new(listing.0.stdout.take().unwrap()).lines().next().unwrap().unwrap(),
+        &BufReader::new(listing.stdout.take().unwrap()).lines().next().unwrap().unwrap(),
     )
     .unwrap();
     assert_eq!((&first["cache"], &first["entries"]), (&json!("bulk"), &json!(1_000_000)));

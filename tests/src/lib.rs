@@ -4,9 +4,11 @@ mod db;
 #[cfg(feature = "topologies")]
 mod deployment;
 pub mod logs;
+mod managers;
 #[cfg(doctest)]
 mod manual;
 mod postgres;
+mod process;
 mod proxy;
 mod server;
 mod shards;
@@ -17,7 +19,9 @@ use std::time::{Duration, Instant};
 pub use self::db::{Db, DbError, Hold};
 #[cfg(feature = "topologies")]
 pub use self::deployment::{Authority, Cluster, Sentinels, Tls};
+pub use self::managers::{connected, manager, near_manager, writer};
 pub use self::postgres::Postgres;
+pub use self::process::Running;
 pub use self::proxy::{Flow, Proxy};
 pub use self::server::{Redis, signal};
 pub use self::shards::{Hello, Layout, Shards};
@@ -47,13 +51,4 @@ pub fn block_until(mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < HUNG, "the condition never held");
         std::thread::sleep(Duration::from_millis(10));
     }
-}
-
-/// Waits until the manager's store answers and its notices arrive.
-pub async fn connected(manager: &cache_core::CacheManager) {
-    until(async || {
-        let health = manager.health().await;
-        health.is_ok() && health.is_listening
-    })
-    .await;
 }

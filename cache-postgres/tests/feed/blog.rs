@@ -1,9 +1,8 @@
 //! A table, the functions that cache it, and processes that follow it.
 
-use cache_core::{CacheConfig, CacheManager, cacheable};
+use cache_core::{CacheManager, cacheable};
 use cache_postgres::{ChangeFeed, RunningFeed, rows, table};
-use cache_redis::RedisCacheWriter;
-use cache_tests::{HUNG, Postgres, Redis, connected};
+use cache_tests::{HUNG, Postgres, Redis, near_manager, writer};
 use sqlx::PgPool;
 
 pub(crate) const SCHEMA: &str = "
@@ -55,9 +54,8 @@ impl Blog {
         self.feed().watch("post", ["id", "author_id"])
     }
 
-    /// Its near copies last the whole test, so only a notice can end one.
     pub(crate) async fn manager(&self) -> CacheManager {
-        manager_on(RedisCacheWriter::open(&self.redis.url()).unwrap().timeout(HUNG)).await
+        near_manager(writer(&self.redis.url())).await
     }
 
     pub(crate) async fn node(&self) -> Node {
@@ -68,13 +66,6 @@ impl Blog {
         let feed = feed.start(&manager).await.unwrap();
         Node { manager, feed, db: PgPool::connect_lazy(&self.postgres.url()).unwrap() }
     }
-}
-
-pub(crate) async fn manager_on(writer: RedisCacheWriter) -> CacheManager {
-    let near = CacheConfig::new().near(true).near_ttl(2 * HUNG);
-    let manager = CacheManager::builder().writer(writer).defaults(near).build().unwrap();
-    connected(&manager).await;
-    manager
 }
 
 impl Node {
@@ -89,6 +80,14 @@ impl Node {
     pub(crate) async fn read(&self) -> [String; 2] {
         self.feed.caught_up().await.unwrap();
         self.cached().await
+    }
+
+    /// Whether a second read, after every commit so far, is a hit.
+    pub(crate) async fn is_caching(&self) -> bool {
+        self.read().await;
+        let loads = self.loads();
+        self.cached().await;
+        self.loads() == loads
     }
 
     pub(crate) fn loads(&self) -> u64 {

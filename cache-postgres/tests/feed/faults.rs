@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use cache_postgres::Error;
 use cache_redis::RedisCacheWriter;
-use cache_tests::{Flow, Proxy, until};
+use cache_tests::{Flow, Proxy, near_manager, until};
 
-use crate::blog::{Blog, manager_on};
+use crate::blog::Blog;
 
 const BRIEF: Duration = Duration::from_millis(500);
 
@@ -63,7 +63,7 @@ async fn a_leader_that_is_cut_off_from_redis_confirms_nothing_and_gives_way() {
     let blog = Blog::start();
     let proxy = Proxy::to(blog.redis.port);
     let leader = blog
-        .node_of(blog.posts(), manager_on(RedisCacheWriter::open(&proxy.url()).unwrap()).await)
+        .node_of(blog.posts(), near_manager(RedisCacheWriter::open(&proxy.url()).unwrap()).await)
         .await;
     let follower = blog.node().await;
     follower.read().await;
@@ -133,11 +133,7 @@ async fn a_slot_or_a_publication_that_is_dropped_is_made_again() {
         until(async || blog.postgres.try_run(damage).is_ok()).await;
         blog.postgres.run(&format!("UPDATE post SET title = '{title}'"));
         until(async || node.cached().await == [title; 2]).await;
-        until(async || {
-            let loads = (node.read().await, node.loads()).1;
-            (node.cached().await, node.loads()).1 == loads && node.feed.health().is_ok()
-        })
-        .await;
+        until(async || node.is_caching().await && node.feed.health().is_ok()).await;
     }
     blog.postgres.run("UPDATE post SET title = 'z'");
     assert_eq!(node.read().await, ["z", "z"]);
@@ -203,7 +199,7 @@ async fn the_metrics_show_a_feed_that_is_behind_and_one_that_has_stopped() {
         text.lines().find_map(|line| line.strip_prefix(&name)?.parse::<f64>().ok())
     };
     let mut blog = Blog::start();
-    let manager = manager_on(RedisCacheWriter::open(&blog.redis.url()).unwrap()).await;
+    let manager = near_manager(RedisCacheWriter::open(&blog.redis.url()).unwrap()).await;
     let _node = blog.node_of(blog.posts().name("measured"), manager).await;
     until(async || {
         [gauge("ok"), gauge("leader"), gauge("lag_seconds")] == [1.0, 1.0, 0.0].map(Some)

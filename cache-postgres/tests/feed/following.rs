@@ -3,11 +3,11 @@
 use cache_core::{CacheManager, cacheable, depends_on};
 use cache_postgres::rows;
 use cache_redis::{RedisCacheWriter, Server};
-use cache_tests::{Cluster, Flow, HUNG, Proxy, logs, until};
+use cache_tests::{Cluster, Flow, HUNG, Proxy, logs, near_manager, until, writer};
 use futures_util::FutureExt;
 use sqlx::PgPool;
 
-use crate::blog::{Blog, Node, SCHEMA, count, manager_on, titles};
+use crate::blog::{Blog, Node, SCHEMA, count, titles};
 
 async fn a_change_evicts_its_old_and_new_rows_and_no_others(blog: &Blog, node: &Node) {
     assert_eq!(
@@ -48,8 +48,8 @@ async fn a_follower_sees_each_change() {
 async fn a_follower_on_a_cluster_sees_each_change() {
     let (blog, cluster) = (Blog::start(), Cluster::without_replicas());
     let writer = || RedisCacheWriter::new(Server::cluster(cluster.urls()).unwrap()).timeout(HUNG);
-    let _leader = blog.node_of(blog.posts(), manager_on(writer()).await).await;
-    let follower = blog.node_of(blog.posts(), manager_on(writer()).await).await;
+    let _leader = blog.node_of(blog.posts(), near_manager(writer()).await).await;
+    let follower = blog.node_of(blog.posts(), near_manager(writer()).await).await;
     a_change_evicts_its_old_and_new_rows_and_no_others(&blog, &follower).await;
 }
 
@@ -82,7 +82,7 @@ async fn without_redis_each_process_follows_by_itself_and_leaves_no_slot() {
 async fn caught_up_waits_for_the_notices_that_end_near_copies() {
     let blog = Blog::start();
     let (leader, proxy) = (blog.node().await, Proxy::to(blog.redis.port));
-    let manager = manager_on(RedisCacheWriter::open(&proxy.url()).unwrap().timeout(HUNG)).await;
+    let manager = near_manager(writer(&proxy.url())).await;
     let follower = blog.node_of(blog.posts(), manager).await;
     follower.read().await;
     proxy.set(Flow::NoticesHeld);
@@ -231,11 +231,7 @@ async fn a_migration_that_logs_no_rows_is_noticed() {
         until(async || node.cached().await == expected).await;
     }
     // The new table is published again, and cached.
-    until(async || {
-        let loads = (node.read().await, node.loads()).1;
-        (node.cached().await, node.loads()).1 == loads
-    })
-    .await;
+    until(async || node.is_caching().await).await;
     blog.postgres.run("UPDATE post SET title = 'z'");
     assert_eq!(node.read().await, ["z", "z"]);
 }

@@ -2,11 +2,10 @@
 
 use cache_core::CacheManager;
 use cache_postgres::{ChangeFeed, Error};
-use cache_redis::RedisCacheWriter;
-use cache_tests::{Authority, HUNG, Postgres, Redis, logs, until};
+use cache_tests::{Authority, HUNG, Postgres, Redis, logs, near_manager, until, writer};
 use futures_util::future::join_all;
 
-use crate::blog::{Blog, SCHEMA, manager_on};
+use crate::blog::{Blog, SCHEMA};
 
 async fn refusal(feed: ChangeFeed) -> String {
     feed.start(&CacheManager::in_process()).await.unwrap_err().to_string()
@@ -97,7 +96,7 @@ async fn processes_that_start_together_share_one_slot() {
 async fn an_application_with_another_redis_cannot_share_the_slot() {
     let (blog, other) = (Blog::start(), Redis::start());
     let _leader = blog.node().await;
-    let manager = manager_on(RedisCacheWriter::open(&other.url()).unwrap().timeout(HUNG)).await;
+    let manager = near_manager(writer(&other.url())).await;
     let error = blog.posts().start(&manager).await.unwrap_err().to_string();
     assert!(error.contains("give each a `name`"), "{error}");
     let node = blog.node_of(blog.posts().name(" Other "), manager).await;
@@ -136,10 +135,8 @@ async fn it_works_over_tls_with_a_client_certificate_and_over_a_socket() {
     ];
     let postgres = Postgres::configured("fsync = off\nssl = on\nssl_ca_file = 'ca'", &files);
     postgres.run(SCHEMA);
-    let (blog, folder) = (&Blog { postgres, redis: Redis::start() }, |blog: &Blog| {
-        blog.postgres.folder().display().to_string()
-    });
-    let (url, folder) = (blog.postgres.url(), folder(blog));
+    let blog = Blog { postgres, redis: Redis::start() };
+    let (url, folder) = (blog.postgres.url(), blog.postgres.folder().display());
     let trusting = |ca| {
         format!(
             "{url}?sslmode=verify-full&sslrootcert={folder}/{ca}&sslcert={folder}/server.crt&sslkey={folder}/server.key"

@@ -1,12 +1,12 @@
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
+use cache_tests::Running;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// A process that is killed when this is dropped.
 pub(crate) struct Service {
-    pub(crate) process: Child,
+    pub(crate) process: Running,
     url: String,
     agent: ureq::Agent,
 }
@@ -19,7 +19,7 @@ impl Service {
     }
 
     pub(crate) fn spawn(command: &mut Command) -> Self {
-        let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
+        let mut process = Running::spawn(command.stdout(Stdio::piped()));
         let greeting =
             BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let agent = ureq::Agent::config_builder()
@@ -52,12 +52,5 @@ impl Service {
 
     pub(crate) fn get(&self, path: &str) -> Value {
         serde_json::from_str(&self.send("GET", path, &Value::Null).1).unwrap()
-    }
-}
-
-impl Drop for Service {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }

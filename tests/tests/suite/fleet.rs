@@ -7,6 +7,7 @@ use std::time::Duration;
 use cache_core::{CacheConfig, CacheManager, Stats};
 use cache_redis::{RedisCacheWriter, Server};
 use cache_tests::{HUNG, Redis, connected, until};
+pub(crate) use cache_tests::{manager, writer};
 use tokio::task::JoinHandle;
 
 /// Where a test's entries live.
@@ -30,17 +31,6 @@ pub(crate) const fn millis(millis: u64) -> Duration {
 /// Settings under which nobody is rescued by a timer: a lost wake-up hangs the test.
 pub(crate) fn patient() -> CacheConfig {
     CacheConfig::default().lease(2 * HUNG).wait(2 * HUNG)
-}
-
-/// A writer that a busy machine cannot make time out.
-pub(crate) fn writer(url: &str) -> RedisCacheWriter {
-    RedisCacheWriter::open(url).unwrap().timeout(HUNG)
-}
-
-pub(crate) async fn manager(writer: RedisCacheWriter, config: CacheConfig) -> CacheManager {
-    let manager = CacheManager::builder().writer(writer).defaults(config).build().unwrap();
-    connected(&manager).await;
-    manager
 }
 
 /// A connected manager with [`patient`] settings.

@@ -1,10 +1,10 @@
 //! The deployment, the workers, and what is done to them.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
-use cache_tests::{Cluster, Flow, Proxy, Redis, Sentinels, signal};
+use cache_tests::{Cluster, Flow, Proxy, Redis, Running, Sentinels, signal};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rustix::process::Signal;
@@ -46,7 +46,7 @@ enum Deployment {
     Sentinel(Box<Sentinels>),
 }
 
-struct Process(Child, u32);
+struct Process(Running, u32);
 
 pub(crate) struct Rig {
     workers: Vec<Process>,
@@ -121,7 +121,7 @@ impl Rig {
         };
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.arg("--worker").arg(serde_json::to_string(&orders).unwrap()).stdin(Stdio::piped());
-        Process(command.spawn().unwrap(), worker)
+        Process(Running::spawn(&mut command), worker)
     }
 
     pub(crate) fn possible_faults(&self) -> Vec<Fault> {
@@ -225,12 +225,5 @@ impl Rig {
             events.extend(lines.map(|line| serde_json::from_slice::<Event>(line).unwrap()));
         }
         (events, violations)
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
     }
 }

@@ -1,11 +1,11 @@
 //! Tests whose nodes are operating system processes.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
-use cache_tests::{Db, HUNG, Redis, signal, until};
+use cache_tests::{Db, HUNG, Redis, Running, signal, until};
 use rustix::process::Signal;
 
 use super::deadlines::{answers_within, hot_key};
@@ -13,19 +13,19 @@ use super::is_locked;
 use crate::fleet::{millis, node};
 
 struct Process {
-    child: Child,
+    child: Running,
     lines: Receiver<String>,
     loads: usize,
 }
 
 impl Process {
     fn start(redis: &Redis, lease: Duration) -> Self {
-        let mut child = Command::new(env!("CARGO_BIN_EXE_node"))
-            .args([redis.url(), lease.as_millis().to_string()])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let mut child = Running::spawn(
+            Command::new(env!("CARGO_BIN_EXE_node"))
+                .args([redis.url(), lease.as_millis().to_string()])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped()),
+        );
         let (sender, lines) = channel();
         let output = BufReader::new(child.stdout.take().unwrap());
         std::thread::spawn(move || {
@@ -61,13 +61,6 @@ impl Process {
 
     fn own_value(&self) -> String {
         format!("got {{{}}}", self.child.id())
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
 
