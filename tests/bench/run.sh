@@ -49,13 +49,19 @@ service() {
   cargo run --quiet --release --bin service -- "$root/target/release/catalogue"
 }
 
+cli() {
+  printf '\n## cli\n'
+  cargo build --quiet --release --manifest-path "$root/Cargo.toml" --bin cachectl
+  cargo run --quiet --release --bin cli -- "$root/target/release/cachectl"
+}
+
 if [ $# -eq 0 ]; then
   cargo run --quiet --release
-  set -- memory compile service
+  set -- memory cli compile service
 fi
 for section in "$@"; do
   case $section in
-    compile | service) $section ;;
+    cli | compile | service) $section ;;
     memory) cargo run --quiet --release --bin memory ;;
     *) cargo run --quiet --release -- "$section" ;;
   esac

@@ -1,4 +1,5 @@
 use std::hint::black_box;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{LocalBoxFuture, try_join_all};
@@ -90,6 +91,12 @@ pub fn percentiles(mut times: Vec<Duration>) -> String {
     let [p50, p99, p999] =
         [0.5, 0.99, 0.999].map(|share| times[(times.len() as f64 * share) as usize]);
     format!("p50 {p50:.2?}, p99 {p99:.2?}, p99.9 {p999:.2?}")
+}
+
+/// A key that has not been used.
+pub fn fresh() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1_000_000);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 pub fn leak<T>(value: T) -> &'static T {

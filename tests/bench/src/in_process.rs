@@ -1,14 +1,15 @@
 //! The in-process tier, with no set-up.
 
+use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use cache_core::{CacheConfig, CacheManager, TypedCache, cacheable};
+use cache_core::{Cache, CacheConfig, CacheManager, TypedCache, cache_evict, cacheable};
 use cached::macros::{cached, concurrent_cached};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::harness::{Callers::Threads, compare, leak, trial};
-use crate::peers::{CAPACITY, moka};
+use crate::harness::{Callers::Threads, compare, fresh, leak, trial};
+use crate::peers::{CAPACITY, fibre, moka};
 
 #[cacheable(name = "numbers")]
 async fn ours(id: u64) -> u64 {
@@ -34,7 +35,7 @@ async fn concurrent(id: u64) -> u64 {
 
 pub async fn hits() {
     let (moka, bare) = (leak(moka(CAPACITY)), leak(quick_cache::sync::Cache::new(CAPACITY)));
-    let manual = leak(CacheManager::current().cache("numbers"));
+    let (manual, fibre) = (leak(CacheManager::current().cache("numbers")), leak(fibre::<u64>()));
     (0..512u64).for_each(|id| bare.insert(id, id));
     for (threads, mask, keys) in
         [(1, 511, "512 keys"), (2, 511, "512 keys"), (1, 0, "one key"), (2, 0, "one key")]
@@ -57,12 +58,18 @@ pub async fn hits() {
             ),
             ("cached, by_key", trial(callers, move |n| by_key(n & mask))),
             ("moka", trial(callers, move |n| moka.get_with(n & mask, async move { n & mask }))),
+            (
+                "fibre_cache",
+                trial(callers, move |n| async move { *fibre.fetch_with(&(n & mask)).await }),
+            ),
             ("concurrent_cached (no single flight)", trial(callers, move |n| concurrent(n & mask))),
             ("floor: quick_cache", trial(callers, move |n| async move { bare.get(&(n & mask)) })),
         ];
         compare(&format!("Hit, u64, {threads} thread(s), {keys}"), contenders).await;
     }
     verified_hits().await;
+    evictions().await;
+    misses().await;
 }
 
 async fn verified_hits() {
@@ -81,111 +88,60 @@ async fn verified_hits() {
     compare("Hit, by the share that `verify` checks", contenders.into()).await;
 }
 
-// Keys with separators, which we escape.
-const URL: &str = "https://shop.example.com/products/###?lang=en&currency=EUR";
-const SQL: &str = "SELECT p.id, p.name, p.price, v.name FROM products p \
-    JOIN vendors v ON (v.id = p.vendor_id) WHERE p.category = ### AND p.is_listed AND p.stock > 0 \
-    ORDER BY p.price DESC, p.id LIMIT 50 OFFSET 100";
+/// Two threads, each of which evicts one key in every ten calls.
+async fn evictions() {
+    #[cacheable(name = "mixed")]
+    async fn read(id: u64) -> u64 {
+        id
+    }
+    #[cache_evict(name = "mixed", key = id)]
+    async fn evict(id: u64) {}
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
-struct UserId(u64);
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize)]
-struct Search {
-    query: String,
-    page: u64,
-    sort: Option<u8>,
+    // Scattered, so that every key is both read and evicted.
+    let key = |n: u64| n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 55;
+    let manual = leak(CacheManager::current().cache("mixed-manual"));
+    let (moka, fibre) = (leak(moka(CAPACITY)), leak(fibre::<u64>()));
+    macro_rules! mix {
+        ($id:ident => $read:expr, $evict:expr) => {
+            trial(Threads(2), move |n| async move {
+                let $id = key(n);
+                if n % 10 == 0 { _ = $evict.await } else { _ = black_box($read.await) }
+            })
+        };
+    }
+    let contenders = vec![
+        ("ours", mix!(id => read(id), evict(id))),
+        (
+            "ours, manual API",
+            mix!(id => manual.get_or_load(&id, || async { Ok::<_, ()>(id) }), manual.evict(&id)),
+        ),
+        ("moka", mix!(id => moka.get_with(id, async { id }), moka.invalidate(&id))),
+        ("fibre_cache", mix!(id => fibre.fetch_with(&id), fibre.invalidate(&id))),
+    ];
+    compare("2 threads, 512 keys, 9 reads to 1 eviction", contenders).await;
 }
 
-pub async fn keys() {
-    #[cacheable(name = "texts")]
-    async fn text(key: &str) -> usize {
-        key.len()
-    }
-    #[cached(
-        max_size = 100_000,
-        ttl_secs = 300,
-        sync_writes = "by_key",
-        key = "String",
-        convert = "{ key.to_owned() }"
-    )]
-    async fn text_by_key(key: &str) -> usize {
-        key.len()
-    }
-    #[cacheable(name = "pairs")]
-    async fn pair(tenant: &str, id: u64) -> u64 {
-        id
-    }
-    #[cached(
-        max_size = 100_000,
-        ttl_secs = 300,
-        sync_writes = "by_key",
-        key = "(String, u64)",
-        convert = "{ (tenant.to_owned(), id) }"
-    )]
-    #[allow(unused_variables)]
-    async fn pair_by_key(tenant: &str, id: u64) -> u64 {
-        id
-    }
-    #[cacheable(name = "users")]
-    async fn user(id: UserId) -> u64 {
-        id.0
-    }
-    #[cacheable(name = "searches")]
-    async fn search(search: &Search) -> u64 {
-        search.page
-    }
-    #[cacheable(name = "tagged", tags = ["all", format_args!("vendor:{}", id % 8)])]
-    async fn tagged(id: u64) -> u64 {
-        id
-    }
-
-    let plain = [12, 36, 200, 2000].map(|length| ("plain", "k".repeat(length - 3) + "###"));
-    for (kind, pattern) in plain.into_iter().chain([("URL", URL.into()), ("SQL", SQL.into())]) {
-        let keys =
-            leak(Vec::from_iter((0..512).map(|n| pattern.replace("###", &format!("{n:03}")))));
-        let (key, moka) =
-            (move |n: u64| keys[n as usize & 511].as_str(), leak(moka::<String, usize>(CAPACITY)));
-        let contenders = vec![
-            ("ours", trial(Threads(1), move |n| text(key(n)))),
-            ("cached, by_key", trial(Threads(1), move |n| text_by_key(key(n)))),
-            ("moka", trial(Threads(1), move |n| moka.get_with_by_ref(key(n), async { 1 }))),
-        ];
-        compare(&format!("Hit, {}-byte string key, {kind}", pattern.len()), contenders).await;
-    }
-    let moka = leak(moka(CAPACITY));
+/// Every call misses, which shows what the load limit adds to a load.
+async fn misses() {
+    let cache =
+        |config| leak(CacheManager::builder().defaults(config).build().unwrap().cache("misses"));
+    let miss = |cache: &'static Cache| {
+        trial(Threads(1), move |_| async move {
+            cache.get_or_load(&fresh(), || async { Ok::<u64, ()>(1) }).await
+        })
+    };
+    let (moka, fibre) = (leak(moka(CAPACITY)), leak(fibre::<u64>()));
     let contenders = vec![
-        ("ours", trial(Threads(1), |n| pair("acme-corp", n & 511))),
-        ("cached, by_key", trial(Threads(1), |n| pair_by_key("acme-corp", n & 511))),
+        ("ours", miss(cache(CacheConfig::new()))),
+        ("ours, max_loads = 8", miss(cache(CacheConfig::new().max_loads(8)))),
+        ("cached, by_key", trial(Threads(1), |_| by_key(fresh()))),
+        ("moka", trial(Threads(1), move |_| moka.get_with(fresh(), async { 1 }))),
         (
-            "moka",
-            trial(Threads(1), move |n| {
-                moka.get_with(("acme-corp".to_owned(), n & 511), async { 1 })
-            }),
+            "fibre_cache",
+            trial(Threads(1), move |_| async move { fibre.fetch_with(&fresh()).await }),
         ),
-        ("ours, u64 key with two tags", trial(Threads(1), |n| tagged(n & 511))),
     ];
-    compare("Hit, (string, u64) key", contenders).await;
-
-    let moka = leak(crate::peers::moka::<UserId, u64>(CAPACITY));
-    let contenders = vec![
-        ("ours", trial(Threads(1), |n| user(UserId(n & 511)))),
-        ("moka", trial(Threads(1), move |n| moka.get_with(UserId(n & 511), async { 1 }))),
-    ];
-    compare("Hit, newtype key", contenders).await;
-
-    let keys = leak(Vec::from_iter((0..512).map(|page| Search {
-        query: "lamp".into(),
-        page,
-        sort: None,
-    })));
-    let (key, moka) =
-        (move |n: u64| &keys[n as usize & 511], leak(crate::peers::moka::<Search, u64>(CAPACITY)));
-    let contenders = vec![
-        ("ours", trial(Threads(1), move |n| search(key(n)))),
-        ("moka", trial(Threads(1), move |n| moka.get_with_by_ref(key(n), async { 1 }))),
-    ];
-    compare("Hit, struct key of three fields", contenders).await;
+    compare("Miss in a full cache, u64", contenders).await;
 }
 
 pub async fn zipf() {

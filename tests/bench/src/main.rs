@@ -4,10 +4,13 @@
 
 mod harness;
 mod in_process;
+mod keys;
 mod nested;
+mod open_loop;
 mod outage;
 mod peers;
 mod postgres;
+mod puts;
 mod shared;
 mod wide;
 
@@ -32,13 +35,15 @@ async fn main() {
     sections! {
         // These use the embedded manager, so they come before any that installs another.
         "in-process" => in_process::hits(),
-        "keys" => in_process::keys(),
+        "keys" => keys::hits(),
         "zipf" => in_process::zipf(),
         "near" => shared::near_hits(),
         "redis" => shared::redis_hits(),
         "miss" => shared::cold_misses(),
         "herd" => shared::herd(),
         "batch" => shared::batch(),
+        "puts" => puts::run(),
+        "open-loop" => open_loop::run(redis.port),
         "nested" => nested::hits(),
         "sizes" => wide::value_sizes(),
         "scale" => wide::scale(&redis),

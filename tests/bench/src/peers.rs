@@ -11,6 +11,7 @@ use cache_redis::RedisCacheWriter;
 use cached::AsyncRedisCache;
 use cachekit::CacheKit;
 use cachekit::backend::redis::RedisBackend;
+use redis::aio::MultiplexedConnection;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -42,15 +43,51 @@ impl Product {
     }
 }
 
+/// A record with a list inside. Each line takes about 60 bytes in MessagePack.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    id: u64,
+    customer: String,
+    lines: Vec<Line>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Line {
+    product: u64,
+    name: String,
+    quantity: u32,
+    price_cents: u32,
+}
+
+impl Order {
+    pub fn new(id: u64, lines: u64) -> Self {
+        let line = |product| Line {
+            product,
+            name: format!("Product number {product}"),
+            quantity: 2,
+            price_cents: 1299,
+        };
+        Self { id, customer: format!("Customer {id}"), lines: (0..lines).map(line).collect() }
+    }
+}
+
 pub fn url() -> &'static str {
     URL.get().unwrap()
 }
 
 pub async fn ours(config: CacheConfig) -> CacheManager {
-    let writer = RedisCacheWriter::open(url()).unwrap();
+    ours_at(url(), config).await
+}
+
+pub async fn ours_at(url: &str, config: CacheConfig) -> CacheManager {
+    let writer = RedisCacheWriter::open(url).unwrap();
     let manager = CacheManager::builder().writer(writer).defaults(config).build().unwrap();
     cache_tests::connected(&manager).await;
     manager
+}
+
+pub async fn bare(url: &str) -> MultiplexedConnection {
+    redis::Client::open(url).unwrap().get_multiplexed_async_connection().await.unwrap()
 }
 
 /// Makes annotated functions use Redis from here on.
@@ -58,11 +95,11 @@ pub async fn install() {
     let _ = ours(CacheConfig::default()).await.install();
 }
 
-pub async fn cached<V>(name: &str, client_side: bool) -> AsyncRedisCache<u64, V>
+pub async fn cached<V>(url: &str, name: &str, client_side: bool) -> AsyncRedisCache<u64, V>
 where
     V: Serialize + DeserializeOwned + Send + Sync,
 {
-    let builder = AsyncRedisCache::builder(name).ttl(TTL).connection_string(url());
+    let builder = AsyncRedisCache::builder(name).ttl(TTL).connection_string(url);
     let builder = if client_side {
         builder.client_side_caching(true)
     } else {
@@ -116,4 +153,13 @@ where
     V: Clone + Send + Sync + 'static,
 {
     moka::future::Cache::builder().max_capacity(capacity as u64).time_to_live(TTL).build()
+}
+
+/// With a loader, which gives it single flight.
+pub fn fibre<K>() -> fibre_cache::AsyncCache<K, u64>
+where
+    K: std::hash::Hash + Eq + Clone + Send + Sync + 'static,
+{
+    let builder = fibre_cache::CacheBuilder::default().capacity(CAPACITY as u64).time_to_live(TTL);
+    builder.async_loader(|_| async { (1, 1) }).build_async().unwrap()
 }

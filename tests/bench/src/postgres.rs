@@ -56,7 +56,9 @@ pub async fn run() {
     let evicted = start.elapsed() - update;
     let caught_up = evicted + catching_up(feed).await;
     println!("\nAn update of a million rows took {update:.2?}");
-    println!("  its last row was evicted {evicted:.2?} after its commit, and the feed caught up after {caught_up:.2?}");
+    println!(
+        "  its last row was evicted {evicted:.2?} after its commit, and the feed caught up after {caught_up:.2?}"
+    );
     println!("  this process's peak memory: {memory} before, {} after", peak_memory());
 
     postgres.run("VACUUM pgbench_accounts");

@@ -1,7 +1,6 @@
 //! With Redis.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -12,8 +11,8 @@ use futures_util::future::{join_all, try_join_all};
 use redis::AsyncCommands;
 
 use crate::harness::Callers::{Tasks, Threads};
-use crate::harness::{Trial, compare, leak, trial};
-use crate::peers::{self, Product, amalgam_get};
+use crate::harness::{Trial, compare, fresh, leak, trial};
+use crate::peers::{self, Order, Product, amalgam_get};
 
 #[cacheable(name = "products")]
 async fn ours(id: u64) -> Product {
@@ -23,7 +22,7 @@ async fn ours(id: u64) -> Product {
 #[concurrent_cached(
     map_error = "|_| ()",
     ty = "cached::AsyncRedisCache<u64, Product>",
-    create = r#"{ peers::cached("plain", false).await }"#
+    create = r#"{ peers::cached(peers::url(), "plain", false).await }"#
 )]
 async fn cached_redis(id: u64) -> Result<Product, ()> {
     Ok(Product::new(id))
@@ -34,18 +33,8 @@ async fn kit(cache: &CacheKit, id: u64) -> Result<Product, CachekitError> {
     Ok(Product::new(id))
 }
 
-/// A key that has not been used.
-fn fresh() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1_000_000);
-    NEXT.fetch_add(1, Relaxed)
-}
-
 async fn bare_connection() -> &'static redis::aio::MultiplexedConnection {
-    let mut connection = redis::Client::open(peers::url())
-        .unwrap()
-        .get_multiplexed_async_connection()
-        .await
-        .unwrap();
+    let mut connection = peers::bare(peers::url()).await;
     for id in 0..512 {
         let () =
             connection.set(id, rmp_serde::to_vec_named(&Product::new(id)).unwrap()).await.unwrap();
@@ -69,7 +58,7 @@ pub async fn near_hits() {
     #[concurrent_cached(
         map_error = "|_| ()",
         ty = "cached::AsyncRedisCache<u64, Product>",
-        create = r#"{ peers::cached("tracked", true).await }"#
+        create = r#"{ peers::cached(peers::url(), "tracked", true).await }"#
     )]
     async fn client_side(id: u64) -> Result<Product, ()> {
         Ok(Product::new(id))
@@ -134,6 +123,28 @@ pub async fn redis_hits() {
         compare(&format!("Redis hit, {callers} caller(s), {keys}"), contenders).await;
     }
     assert_eq!(manual.stats().errors, 0);
+    list_hits().await;
+}
+
+async fn list_hits() {
+    #[cacheable(name = "orders")]
+    async fn order(id: u64) -> Order {
+        Order::new(id, 10)
+    }
+    #[concurrent_cached(
+        map_error = "|_| ()",
+        ty = "cached::AsyncRedisCache<u64, Order>",
+        create = r#"{ peers::cached(peers::url(), "orders", false).await }"#
+    )]
+    async fn cached_order(id: u64) -> Result<Order, ()> {
+        Ok(Order::new(id, 10))
+    }
+
+    let contenders = vec![
+        ("ours", trial(Tasks(512), |n| order(n & 511))),
+        ("cached", trial(Tasks(512), |n| async move { cached_order(n & 511).await.unwrap() })),
+    ];
+    compare("Redis hit, 512 callers, a record with a list of 10", contenders).await;
 }
 
 pub async fn cold_misses() {

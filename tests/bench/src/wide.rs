@@ -35,7 +35,7 @@ pub async fn value_sizes() {
         compare(&format!("In-process hit, {bytes}-byte string"), contenders).await;
 
         let remote = leak(peers::ours(CacheConfig::default()).await.cache(&name));
-        let cached = leak(peers::cached::<String>(&name, false).await);
+        let cached = leak(peers::cached::<String>(peers::url(), &name, false).await);
         cached.async_cache_set(0, "x".repeat(bytes)).await.unwrap();
         let contenders = vec![
             ("ours", trial(Tasks(1), move |_| text(remote, 0, bytes))),
@@ -47,21 +47,6 @@ pub async fn value_sizes() {
             ),
         ];
         compare(&format!("Redis hit, {bytes}-byte string"), contenders).await;
-        let contenders = vec![
-            (
-                "ours",
-                trial(Tasks(1), move |_| async move {
-                    remote.put(&1, "x".repeat(bytes)).await.unwrap()
-                }),
-            ),
-            (
-                "cached (not fenced)",
-                trial(Tasks(1), move |_| async move {
-                    cached.async_cache_set(1, "x".repeat(bytes)).await.unwrap()
-                }),
-            ),
-        ];
-        compare(&format!("Redis put, {bytes}-byte string"), contenders).await;
     }
 }
 
