@@ -110,7 +110,7 @@ impl DebugText {
                 }
                 [b'}' | b')' | b']', ..] => {
                     if let Some(starts) = open.pop().flatten().filter(|starts| starts.len() > 1) {
-                        sort_items(&mut text[..at], &starts, b", ");
+                        sort_items(&mut text[..at], &starts, b", ", <[u8]>::to_vec);
                     }
                 }
                 _ => {}
@@ -131,10 +131,15 @@ fn string_length(text: &[u8]) -> usize {
 }
 
 /// Sorts the items at the end of `text`, which begin at `starts` and have `separator` between them.
-pub(super) fn sort_items(text: &mut [u8], starts: &[usize], separator: &[u8]) {
+pub(super) fn sort_items(
+    text: &mut [u8],
+    starts: &[usize],
+    separator: &[u8],
+    key: impl Fn(&[u8]) -> Vec<u8>,
+) {
     let ends = starts[1..].iter().map(|next| next - separator.len()).chain([text.len()]);
     let mut items: Vec<_> = starts.iter().zip(ends).map(|(&from, to)| &text[from..to]).collect();
-    items.sort_unstable();
+    items.sort_by_cached_key(|item| key(item));
     let sorted = items.join(separator);
     text[starts[0]..].copy_from_slice(&sorted);
 }

@@ -89,6 +89,8 @@ pub async fn hits() {
         ];
         compare(&format!("Hit, {}-byte string key, {kind}", pattern.len()), contenders).await;
     }
+    many_long_keys().await;
+
     let moka = leak(moka(CAPACITY));
     let contenders = vec![
         ("ours", trial(Threads(1), |n| pair("acme-corp", n & 511))),
@@ -138,4 +140,21 @@ pub async fn hits() {
         search,
         searches(SENTENCE.repeat(15))
     );
+}
+
+/// More of them than the library remembers the hashes of.
+async fn many_long_keys() {
+    #[cacheable(name = "prompts")]
+    async fn prompt(key: &str) -> usize {
+        key.len()
+    }
+
+    let keys = leak(Vec::from_iter((0..20_000).map(|n| format!("{}{n}", SENTENCE.repeat(45)))));
+    let key = move |n: u64| &keys[n.wrapping_mul(7919) as usize % keys.len()];
+    let moka = leak(moka::<String, usize>(CAPACITY));
+    let contenders = vec![
+        ("ours", trial(Threads(1), move |n| prompt(key(n)))),
+        ("moka", trial(Threads(1), move |n| moka.get_with_by_ref(key(n), async { 1 }))),
+    ];
+    compare("Hit, 20,000 keys of 3 KB of prose", contenders).await;
 }

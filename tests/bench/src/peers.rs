@@ -11,7 +11,9 @@ use cache_redis::RedisCacheWriter;
 use cached::AsyncRedisCache;
 use cachekit::CacheKit;
 use cachekit::backend::redis::RedisBackend;
+use redis::IntoConnectionInfo;
 use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -86,8 +88,11 @@ pub async fn ours_at(url: &str, config: CacheConfig) -> CacheManager {
     manager
 }
 
+/// With `TCP_NODELAY`, which the client leaves off by default.
 pub async fn bare(url: &str) -> MultiplexedConnection {
-    redis::Client::open(url).unwrap().get_multiplexed_async_connection().await.unwrap()
+    let settings = TcpSettings::default().set_nodelay(true);
+    let address = url.into_connection_info().unwrap().set_tcp_settings(settings);
+    redis::Client::open(address).unwrap().get_multiplexed_async_connection().await.unwrap()
 }
 
 /// Makes annotated functions use Redis from here on.

@@ -1,4 +1,4 @@
-//! The text form of a key.
+//! Writes a key in its [packed](super::packed) form, which stands for this text:
 //!
 //! | Data | Text |
 //! |---|---|
@@ -15,7 +15,7 @@ use std::io::Write;
 
 use serde::ser::{self, Serialize};
 
-use super::escape::{KeyBuffer, escape, hex, is_numeric};
+use super::packed::{KeyBuffer, hex, is_numeric, packed, text_of};
 use crate::format::limits::{KeyError, MAX_KEY_BYTES, MAX_KEY_DEPTH};
 use crate::format::views::sort_items;
 
@@ -44,36 +44,44 @@ impl<'a> Encoder<'a> {
     }
 
     #[inline(always)]
-    fn raw(self, text: &str) -> Encoded {
+    fn string(&mut self, text: &str) -> Encoded {
+        if self.out.len() + text.len() > MAX_KEY_BYTES {
+            return Err(KeyError::TooLong);
+        }
         self.out.extend_from_slice_copy(text.as_bytes());
         Ok(None)
     }
 
-    fn formatted(self, text: Arguments<'_>) -> Encoded {
-        self.out.write_fmt(text).map_err(|_| KeyError::Serialize)?;
+    #[inline(always)]
+    fn separator(&mut self, separator: u8) -> &mut Self {
+        self.out.push(packed(separator));
+        self
+    }
+
+    /// `#` and a word.
+    fn formatted(mut self, word: Arguments<'_>) -> Encoded {
+        self.separator(b'#').out.write_fmt(word).map_err(|_| KeyError::Serialize)?;
         Ok(None)
     }
 
     #[inline(always)]
-    fn integer(self, number: impl itoa::Integer + TryInto<u64>) -> Encoded {
+    fn integer(mut self, number: impl itoa::Integer + TryInto<u64>) -> Encoded {
         match number.try_into() {
             Ok(number) if self.is_whole_key => Ok(Some(number)),
-            _ => self.raw(itoa::Buffer::new().format(number)),
+            _ => self.string(itoa::Buffer::new().format(number)),
         }
     }
 
-    fn variant(self, name: &str) -> Result<Self, KeyError> {
+    fn variant(mut self, name: &str) -> Result<Self, KeyError> {
         self.out.push(b'@');
-        escape(self.out, name)?;
+        self.string(name)?;
         Ok(self)
     }
 
     #[inline(always)]
     fn open(self, brackets: Brackets) -> Result<Parts<'a>, KeyError> {
-        let encoder = self.deeper()?;
-        if let opening @ [_, ..] = brackets.open().as_bytes() {
-            encoder.out.extend_from_slice_copy(opening);
-        }
+        let mut encoder = self.deeper()?;
+        brackets.open().bytes().for_each(|opening| _ = encoder.separator(opening));
         Ok(Parts { encoder, brackets, is_empty: true, number: None, unsorted: None })
     }
 
@@ -107,8 +115,8 @@ impl<'a> ser::Serializer for Encoder<'a> {
     integers!(serialize_i128: i128, serialize_u128: u128);
 
     #[inline(always)]
-    fn serialize_bool(self, value: bool) -> Encoded {
-        self.raw(if value { "#true" } else { "#false" })
+    fn serialize_bool(mut self, value: bool) -> Encoded {
+        self.separator(b'#').string(if value { "true" } else { "false" })
     }
 
     fn serialize_f32(self, number: f32) -> Encoded {
@@ -116,7 +124,7 @@ impl<'a> ser::Serializer for Encoder<'a> {
     }
 
     fn serialize_f64(self, number: f64) -> Encoded {
-        self.formatted(format_args!("#f{number:?}"))
+        self.formatted(format_args!("f{number:?}"))
     }
 
     fn serialize_char(self, value: char) -> Encoded {
@@ -124,30 +132,30 @@ impl<'a> ser::Serializer for Encoder<'a> {
     }
 
     #[inline(always)]
-    fn serialize_str(self, text: &str) -> Encoded {
+    fn serialize_str(mut self, text: &str) -> Encoded {
         if !text.starts_with('@') && !is_numeric(text.as_bytes()) {
-            return escape(self.out, text).map(|()| None);
+            return self.string(text);
         }
         // Bare, it would read as a number, a variant or nothing.
-        self.out.push(b'"');
-        escape(self.out, text)?;
-        self.raw("\"")
+        self.separator(b'"').string(text)?;
+        self.separator(b'"');
+        Ok(None)
     }
 
-    fn serialize_bytes(self, bytes: &[u8]) -> Encoded {
+    fn serialize_bytes(mut self, bytes: &[u8]) -> Encoded {
         if bytes.len() > MAX_KEY_BYTES / 2 {
             return Err(KeyError::TooLong);
         }
-        self.out.extend_from_slice_copy(b"#x");
+        self.separator(b'#').string("x")?;
         self.out.extend(bytes.iter().copied().flat_map(hex));
         Ok(None)
     }
 
     #[inline(always)]
-    fn serialize_none(self) -> Encoded {
+    fn serialize_none(mut self) -> Encoded {
         match self.somes {
-            0 => self.raw("#none"),
-            somes => self.formatted(format_args!("#none{somes}")),
+            0 => self.separator(b'#').string("none"),
+            somes => self.formatted(format_args!("none{somes}")),
         }
     }
 
@@ -157,8 +165,8 @@ impl<'a> ser::Serializer for Encoder<'a> {
         value.serialize(self.deeper()?)
     }
 
-    fn serialize_unit(self) -> Encoded {
-        self.raw("#unit")
+    fn serialize_unit(mut self) -> Encoded {
+        self.separator(b'#').string("unit")
     }
 
     fn serialize_unit_struct(self, name: &'static str) -> Encoded {
@@ -293,7 +301,7 @@ impl Parts<'_> {
     fn separate(&mut self) -> Result<(), KeyError> {
         let out = &mut *self.encoder.out;
         if !std::mem::take(&mut self.is_empty) {
-            out.push(if self.brackets == Brackets::Colons { b':' } else { b',' });
+            out.push(if self.brackets == Brackets::Colons { packed(b':') } else { packed(b',') });
         }
         if let Some(starts) = &mut self.unsorted {
             starts.push(out.len());
@@ -320,33 +328,38 @@ impl Parts<'_> {
         self.write(value)
     }
 
-    /// The compiler can check a plain name, which then costs only a copy.
+    /// Calling the encoder directly lets the compiler settle all that depends on the name.
     #[inline(always)]
     fn field(&mut self, name: &'static str) -> Result<(), KeyError> {
         self.separate()?;
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_') {
-            return self.write(name);
-        }
-        self.encoder.out.extend_from_slice_copy(name.as_bytes());
-        Ok(())
+        ser::Serializer::serialize_str(Encoder::new(self.encoder.out), name).map(drop)
     }
 
     #[inline(always)]
     fn assign<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), KeyError> {
-        self.encoder.out.push(b'=');
+        self.encoder.separator(b'=');
         self.write(value)
     }
 
     #[inline(always)]
-    fn close(self) -> Encoded {
+    fn close(mut self) -> Encoded {
         if let Some(starts) = self.unsorted.filter(|starts| starts.len() > 1) {
-            sort_items(self.encoder.out, &starts, b",");
+            sort_by_text(self.encoder.out, &starts);
         }
         if let Some(closing) = self.brackets.close() {
-            self.encoder.out.push(closing);
+            self.encoder.separator(closing);
         }
         Ok(self.number)
     }
+}
+
+/// The order of a map's items is part of the stored format.
+fn sort_by_text(packed_key: &mut [u8], starts: &[usize]) {
+    sort_items(packed_key, starts, &[packed(b',')], |item| {
+        let mut text = KeyBuffer::new();
+        text_of(item, &mut text);
+        text.to_vec()
+    });
 }
 
 macro_rules! compound {

@@ -2,7 +2,7 @@
 
 use std::ops::{BitAnd, BitOr};
 
-use super::escape::is_numeric;
+use super::packed::{is_numeric, packed};
 use super::text::{KeyRef, split_field};
 use crate::format::limits::WHOLE_KEY_BYTES;
 
@@ -31,14 +31,14 @@ impl KeyForms {
             return Self::ALL;
         }
         let (mut parts, mut number, mut is_open) = (0, 0u64, false);
-        for part in text.split(|&byte| byte == b':') {
+        for part in text.split(|&byte| byte == const { packed(b':') }) {
             let class = match part {
-                [b'#' | b'@' | b'(' | b'[', ..] => 3,
+                [first, ..] if b"#@([".map(packed).contains(first) => 3,
                 _ if is_numeric(part) => 1,
                 _ => 2,
             };
             (parts, number) = (parts + 1, number.wrapping_mul(3).wrapping_add(class));
-            is_open |= part.starts_with(b"#none");
+            is_open |= part.starts_with(&b"#none".map(packed));
         }
         Self(match (is_open, parts) {
             (false, ..=3) => 1 << (number - 1),

@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::escape::{hex, is_numeric, is_reserved};
-use super::text::{Key, shorten};
+use super::long::shorten;
+use super::packed::{is_numeric, is_reserved, split_escape};
+use super::text::Key;
 use crate::format::limits::{KeyError, MAX_KEY_BYTES, MAX_KEY_DEPTH, WHOLE_KEY_BYTES};
 
 /// A key in the form in which it is stored, such as `7`, `acme:7` or `#(page=1,query=red%20lamp)`.
@@ -140,11 +141,7 @@ fn word(text: &[u8]) -> (&[u8], &[u8]) {
     let mut rest = text;
     loop {
         rest = match rest {
-            [b'%', high, low, later @ ..]
-                if (0..128).any(|byte| is_reserved(byte) && hex(byte) == [*high, *low]) =>
-            {
-                later
-            }
+            _ if let Some((_, later)) = split_escape(rest) => later,
             [byte, later @ ..] if !is_reserved(*byte) => later,
             _ => return text.split_at(text.len() - rest.len()),
         };

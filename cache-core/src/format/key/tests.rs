@@ -114,6 +114,9 @@ fn hash_maps_and_sets_are_sorted() {
     let map: HashMap<_, _> = (0..9).map(|n| (n, n)).collect();
     assert_eq!(text(&map), "#(0=0,1=1,2=2,3=3,4=4,5=5,6=6,7=7,8=8)");
     assert_eq!(text(&(0..9).collect::<HashSet<_>>()), "[0,1,2,3,4,5,6,7,8]");
+    // By their text, in which a space comes after `!`, and a quote before a letter.
+    let words = HashSet::from(["a b", "a!", "7", "a"]);
+    assert_eq!(text(&words), "[\"7\",a,a!,a%20b]");
     assert_eq!(text(&vec![HashSet::from([2]), HashSet::from([1])]), "[[2],[1]]");
 }
 
@@ -125,8 +128,24 @@ fn long_keys_end_in_a_hash() {
 }
 
 #[test]
+fn a_key_is_long_by_the_length_of_its_text() {
+    for spaces in [341, 342, 1024, 1025] {
+        let (key, whole) = (" ".repeat(spaces), "%20".repeat(spaces));
+        let expected = if whole.len() > WHOLE_KEY_BYTES { shorten(&whole) } else { whole };
+        // The second time, it is remembered.
+        assert_eq!([text(&key), text(&key)], [&*expected; 2]);
+        assert_eq!(Ok(Key::from_text(expected.as_bytes())), Key::encode(&key));
+        assert_eq!(
+            Key::encode(&key).unwrap().in_field(Field(7)).with_text(<[u8]>::to_vec),
+            expected.as_bytes()
+        );
+    }
+}
+
+#[test]
 fn keys_past_the_limits_are_refused() {
     assert_eq!(Key::encode(&"a".repeat(MAX_KEY_BYTES + 1)), Err(KeyError::TooLong));
+    assert_eq!(Key::encode(&" ".repeat(MAX_KEY_BYTES / 2)), Err(KeyError::TooLong));
     assert_eq!(Key::encode(&vec![0; MAX_KEY_BYTES]), Err(KeyError::TooLong));
     let deep = (0..=MAX_KEY_DEPTH).fold(Data::Unit(()), |inner, _| Data::List(vec![inner]));
     assert_eq!(Key::encode(&deep), Err(KeyError::TooDeep));

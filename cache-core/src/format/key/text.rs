@@ -6,13 +6,15 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::encoder::Encoder;
-use super::escape::KeyBuffer;
-use crate::format::limits::{KeyError, MAX_KEY_BYTES, WHOLE_KEY_BYTES};
+use super::long::shorten_if_long;
+use super::packed::{KeyBuffer, UNUSED, pack, text_of};
+use crate::format::limits::{KeyError, WHOLE_KEY_BYTES};
 
 /// An encoded key. Plain numbers, the most common keys, skip the text form.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Key {
     Number(u64),
+    /// [Packed](super::packed), or if it is over [`WHOLE_KEY_BYTES`], its shortened text.
     Text(Arc<[u8]>),
 }
 
@@ -27,8 +29,8 @@ pub(crate) enum KeyRef<'a> {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Field(pub(crate) u32);
 
-/// Starts a key that names a [`Field`]. The encoder never writes it.
-const FIELD_MARK: u8 = b' ';
+/// Starts a key that names a [`Field`].
+const FIELD_MARK: u8 = UNUSED;
 
 impl Key {
     pub(crate) fn encode<K: Serialize + ?Sized>(key: &K) -> Result<Self, KeyError> {
@@ -40,21 +42,34 @@ impl Key {
         let number = str::from_utf8(text).ok().filter(|text| !text.starts_with('+'));
         match number.and_then(|number| number.parse().ok()) {
             Some(number) => Self::Number(number),
-            None => Self::Text(text.into()),
+            None if text.len() > WHOLE_KEY_BYTES => Self::Text(text.into()),
+            None => Self::Text(pack(text).collect()),
         }
     }
 
+    /// Shows `read` the text that the store has it under.
     pub(crate) fn with_text<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
-        match self {
-            Self::Number(number) => read(itoa::Buffer::new().format(*number).as_bytes()),
-            Self::Text(text) => read(split_field(text).1),
-        }
+        self.with_bytes(|bytes| {
+            if matches!(self, Self::Number(_)) || bytes.len() > WHOLE_KEY_BYTES {
+                return read(bytes);
+            }
+            let mut text = KeyBuffer::new();
+            text_of(bytes, &mut text);
+            read(&text)
+        })
     }
 
     /// A key of the same entry, which the tiers hold and lock apart from this one.
     pub(crate) fn in_field(&self, Field(field): Field) -> Self {
         let mark = [[FIELD_MARK].as_slice(), &field.to_be_bytes()].concat();
-        Self::Text(self.with_text(|text| [&mark, text].concat().into()))
+        Self::Text(self.with_bytes(|bytes| [&mark, bytes].concat().into()))
+    }
+
+    fn with_bytes<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
+        match self {
+            Self::Number(number) => read(itoa::Buffer::new().format(*number).as_bytes()),
+            Self::Text(bytes) => read(split_field(bytes).1),
+        }
     }
 
     pub(crate) fn field(&self) -> Field {
@@ -83,11 +98,7 @@ impl<'a> KeyRef<'a> {
         if let Some(number) = key.serialize(Encoder::new(buffer))? {
             return Ok(Self::Number(number));
         }
-        if buffer.len() > MAX_KEY_BYTES {
-            return Err(KeyError::TooLong);
-        } else if buffer.len() > WHOLE_KEY_BYTES {
-            shorten_in_place(buffer);
-        }
+        shorten_if_long(buffer)?;
         Ok(Self::Text(buffer))
     }
 
@@ -114,19 +125,4 @@ pub(super) fn split_field(text: &[u8]) -> (Field, &[u8]) {
         [FIELD_MARK, a, b, c, d, rest @ ..] => (Field(u32::from_be_bytes([*a, *b, *c, *d])), rest),
         _ => (Field::default(), text),
     }
-}
-
-#[inline(never)]
-fn shorten_in_place(buffer: &mut KeyBuffer) {
-    let short = shorten(str::from_utf8(buffer).expect("the encoder writes only text"));
-    buffer.clear();
-    buffer.extend_from_slice_copy(short.as_bytes());
-}
-
-/// Replaces the end of a long text with a hash of it all.
-///
-/// The result is longer than any text that is kept whole, so the two kinds never meet.
-pub(in crate::format) fn shorten(text: &str) -> String {
-    let start = &text[..text.floor_char_boundary(WHOLE_KEY_BYTES - 56)];
-    format!("{start}#{}", blake3::hash(text.as_bytes()))
 }
