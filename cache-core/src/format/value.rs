@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::codec::Codec;
+use super::key::hides_nothing;
 use super::limits::{MAX_VALUE_BYTES, ValueError};
 use super::views::{ONE_TYPE, Views};
 use super::{inspect, shape};
@@ -142,7 +143,9 @@ fn encode_checked<T: Serialize + DeserializeOwned + 'static>(
         Some(_) if inspect::survey(&copy)?.digest != survey.digest => {
             Err(blame(ValueError::Unstable))
         }
-        Some(views) if views.tell_apart(value, &copy) => Err(ValueError::Lossy),
+        Some(views) if !hides_nothing::<T>() && views.tell_apart(value, &copy) => {
+            Err(ValueError::Lossy)
+        }
         _ => Ok(bytes),
     }
 }
