@@ -107,7 +107,7 @@ impl Eviction {
         let mut results = results.iter();
         let confirmed = self.targets.extract_if(.., |_| results.next().is_some_and(Result::is_ok));
         confirmed.for_each(|target| self.manager.evict(&target));
-        if let Invalidation::Entry { cache, .. } | Invalidation::Cache(cache) = &self.targets[0] {
+        if let Some(cache) = self.targets[0].cache() {
             self.manager.cache(cache).namespace.note_error(&error);
         }
         Err(error)

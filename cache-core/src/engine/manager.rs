@@ -194,10 +194,8 @@ impl Manager {
     /// How long after an eviction to repeat it. `declared` is from the call site that evicts.
     pub(super) fn replica_lag(&self, target: &Invalidation, declared: Nanos) -> Nanos {
         let longest = Nanos(self.repeats.longest_lag.load(SeqCst)).max(declared);
-        match target {
-            Invalidation::Entry { cache, .. } | Invalidation::Cache(cache)
-                if longest > Nanos::ZERO =>
-            {
+        match target.cache() {
+            Some(cache) if longest > Nanos::ZERO => {
                 let declared = Nanos(self.cache(cache).declared_lag.load(SeqCst)).max(declared);
                 let lag = |config: &CacheConfig| config.replica_lag.map(Nanos::from);
                 let settings = &self.configuration.read().settings;
@@ -212,27 +210,34 @@ impl Manager {
 
     /// Carries out an eviction that this process made, in this process only.
     pub(super) fn evict(&self, invalidation: &Invalidation) {
-        match invalidation {
-            Invalidation::Entry { cache, key } => {
-                let namespace = &self.cache(cache).namespace;
-                namespace.counters.count(Counter::Eviction);
-                namespace.check_form(key);
+        let cache = invalidation.cache().map(|name| self.cache(name));
+        if let Some(NamedCache { namespace, .. }) = cache.as_deref() {
+            match invalidation {
+                Invalidation::Entry { key, .. } => {
+                    namespace.counters.count(Counter::Eviction);
+                    namespace.check_form(key);
+                }
+                _ => namespace.counters.count(Counter::Clear),
             }
-            Invalidation::Cache(name) => self.cache(name).namespace.counters.count(Counter::Clear),
-            Invalidation::Label(_) | Invalidation::AllLabels => {}
         }
-        self.invalidate(invalidation);
+        self.invalidate_in(cache.as_deref(), invalidation);
+    }
+
+    fn invalidate(&self, invalidation: &Invalidation) {
+        let cache = invalidation.cache().and_then(|name| self.known_cache(name));
+        self.invalidate_in(cache.as_deref(), invalidation);
     }
 
     /// An entry goes before its dependents, or a new dependent could still read it.
-    fn invalidate(&self, invalidation: &Invalidation) {
+    fn invalidate_in(&self, named: Option<&NamedCache>, invalidation: &Invalidation) {
+        let memories = named.into_iter().flat_map(|named| named.namespace.memories());
         match invalidation {
             Invalidation::Entry { cache, key } => {
-                self.in_cache(cache, |memory| memory.evict(key));
+                memories.for_each(|memory| memory.evict(key));
                 self.labels.evict(&Label::of_entry(cache, key));
             }
             Invalidation::Cache(name) => {
-                self.in_cache(name, Memory::clear);
+                memories.for_each(Memory::clear);
                 self.labels.evict(&Label::of_cache(name));
             }
             Invalidation::Label(label) => self.labels.evict(label),
@@ -252,8 +257,10 @@ impl Manager {
         let Some(store) = self.store() else { return };
         match notice {
             Notice::LeaseEnded(key) => {
-                if let Some(Invalidation::Entry { cache, key }) = store.keys.invalidation(key) {
-                    self.in_cache(&cache, |memory| memory.wake_watchers(&key));
+                if let Some(Invalidation::Entry { cache, key }) = store.keys.invalidation(key)
+                    && let Some(cache) = self.known_cache(&cache)
+                {
+                    cache.namespace.memories().for_each(|memory| memory.wake_watchers(&key));
                 }
             }
             Notice::Invalidated(key) => {
@@ -279,10 +286,6 @@ impl Manager {
 
     pub(super) fn known_cache(&self, name: &str) -> Option<Arc<NamedCache>> {
         self.caches.read().get(name).cloned()
-    }
-
-    fn in_cache(&self, name: &str, act: impl Fn(&Memory)) {
-        self.known_cache(name).inspect(|cache| cache.namespace.memories().for_each(act));
     }
 
     fn everywhere(&self, act: impl Fn(&Memory)) {

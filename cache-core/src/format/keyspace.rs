@@ -62,6 +62,14 @@ impl Invalidation {
         }
     }
 
+    /// The name of the cache, if it concerns only one.
+    pub(crate) fn cache(&self) -> Option<&str> {
+        match self {
+            Self::Entry { cache, .. } | Self::Cache(cache) => Some(cache),
+            Self::Label(_) | Self::AllLabels => None,
+        }
+    }
+
     pub(crate) fn tag(&self) -> Option<&Label> {
         if let Self::Label(label @ Label { kind: LabelKind::Tag, .. }) = self {
             Some(label)
