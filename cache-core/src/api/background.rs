@@ -14,6 +14,7 @@ use super::call::Call;
 use super::continuation::Continuation;
 use super::key::EncodedKey;
 use super::manager::CacheManager;
+use super::run::Run;
 use crate::engine::{Binding, Context, Next, ResultOptions};
 use crate::format::{Fingerprint, Key, Labels};
 
@@ -30,7 +31,7 @@ struct Expected {
 }
 
 impl<R, V, H> Call<R, V, H> {
-    /// Like [`Call::run`], but an early refresh goes on in a spawned task.
+    /// Like [`Run`], but an early refresh goes on in a spawned task.
     ///
     /// `own` copies the arguments, and is called only if the body may have to run.
     pub async fn run_detachable<B, O, S, F>(
@@ -50,7 +51,7 @@ impl<R, V, H> Call<R, V, H> {
         allow_detaching(&mut rest, true);
         let next = rest.advance().await;
         if next == Next::Answer {
-            return Self::answer(&|| self, rest.take_answer());
+            return self.answer(rest.take_answer());
         }
         allow_detaching(&mut rest, false);
         let mut detached = rest.driver().filter(|_| next == Next::Detach);
@@ -61,7 +62,7 @@ impl<R, V, H> Call<R, V, H> {
         });
         let binding = expected.as_ref().map(|expected| expected.binding.clone());
         let (check, (body, options, stale_when)) = (KeyCheck(expected), own());
-        let remainder = Self::run(move || self, rest, move || body(check), options, stale_when);
+        let remainder = Run::new(move || self, rest, body(check), options, stale_when);
         let Some(binding) = binding else { return remainder.await };
         let refresh = async move {
             let mut remainder = pin!(remainder);
@@ -73,7 +74,7 @@ impl<R, V, H> Call<R, V, H> {
         };
         let manager = Context::with_manager(None, |manager, _| manager.clone());
         tokio::spawn(Context::scope(manager, None, refresh).in_current_span());
-        Self::answer(&|| self, current)
+        self.answer(current)
     }
 }
 

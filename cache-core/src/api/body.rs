@@ -1,8 +1,8 @@
-//! Runs a body and reports its result. Only [`run`] is compiled anew for each function.
+//! Runs a body and reports its result.
 
 use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
+use std::pin::{Pin, pin};
+use std::task::{self, Poll};
 
 use super::access::Access;
 use super::continuation::Continuation;
@@ -15,23 +15,25 @@ pub(super) async fn run<F: Future>(
     context: Option<Context>,
     body: impl FnOnce() -> F,
 ) -> F::Output {
-    let enter = |act: &mut dyn FnMut()| match &context {
-        Some(context) => context.enter(act),
-        None => act(),
-    };
-    // A handle's closure may make cached calls before it returns its future.
-    let (mut start, mut future) = (Some(body), pin!(None));
-    poll_fn(|cx| {
-        let mut polled = Poll::Pending;
-        enter(&mut || {
-            if let Some(start) = start.take() {
-                future.set(Some(start()));
-            }
-            polled = future.as_mut().as_pin_mut().expect("it was started").poll(cx);
-        });
-        polled
-    })
-    .await
+    let mut body = pin!(deferred(body));
+    poll_fn(|cx| poll(context.as_ref(), body.as_mut(), cx)).await
+}
+
+/// Calls `body` when it is first polled, as a closure may make cached calls before it returns its future.
+pub(super) async fn deferred<F: Future>(body: impl FnOnce() -> F) -> F::Output {
+    body().await
+}
+
+#[inline(never)]
+pub(super) fn poll<R>(
+    context: Option<&Context>,
+    mut body: Pin<&mut dyn Future<Output = R>>,
+    cx: &mut task::Context<'_>,
+) -> Poll<R> {
+    let Some(context) = context else { return body.poll(cx) };
+    let mut polled = Poll::Pending;
+    context.enter(&mut || polled = body.as_mut().poll(cx));
+    polled
 }
 
 /// Tells the driver how the body ended.

@@ -3,15 +3,14 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::access::Access;
-use super::body;
 use super::continuation::Continuation;
-use super::holding::{Holding, Kept};
+use super::holding::Holding;
 use super::key::EncodedKey;
 use super::manager::CacheManager;
 use super::query::Query;
 use super::returns::Returns;
 use super::site::{Attribute, Site};
-use crate::engine::{Next, ResultOptions};
+use crate::engine::ResultOptions;
 use crate::format::{Entry, Labels, Value};
 
 /// What the compiler found out about a function that returns `R`.
@@ -45,54 +44,8 @@ impl<R, V, H> Call<R, V, H> {
         }
     }
 
-    /// Takes the call the rest of the way.
-    ///
-    /// `call` and `body` are closures so that the first takes no room in the future, and the second
-    /// is there only once.
-    #[expect(clippy::manual_async_fn, reason = "an `async fn` has room for each argument twice")]
-    pub fn run<F: Future<Output = R>>(
-        call: impl Fn() -> Self,
-        mut rest: Continuation,
-        body: impl FnOnce() -> F,
-        options: impl FnOnce(&V) -> ResultOptions,
-        stale_when: impl FnOnce(&R) -> bool,
-    ) -> impl Future<Output = R> {
-        async move {
-            if rest.advance().await == Next::Answer {
-                return Self::answer(&call, rest.take_answer());
-            }
-            let failure = match Self::report(
-                body::run(rest.begin_body(), body).await,
-                &call,
-                &mut rest,
-                (options, stale_when),
-            ) {
-                Ok(failure) => failure,
-                Err(result) => return result,
-            };
-            match (rest.advance().await, failure) {
-                (Next::Fail, Some(failure)) => failure.release(),
-                _ => Self::answer(&call, rest.take_answer()),
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn report(
-        result: R,
-        call: &impl Fn() -> Self,
-        rest: &mut Continuation,
-        (options, stale_when): (impl FnOnce(&V) -> ResultOptions, impl FnOnce(&R) -> bool),
-    ) -> Result<Option<Kept<R, H>>, R> {
-        let Self { returns, access, holding } = call();
-        let loaded = |value| Ok([body::loaded(value, access, options)]);
-        body::report(result, rest, (returns, holding), stale_when, loaded)
-    }
-
-    #[inline(never)]
-    pub(super) fn answer(call: &impl Fn() -> Self, value: Option<Value>) -> R {
-        let Self { returns, access, .. } = call();
-        (returns.join)(value.map(access.take))
+    pub(super) fn answer(self, value: Option<Value>) -> R {
+        (self.returns.join)(value.map(self.access.take))
     }
 }
 

@@ -19,6 +19,7 @@ use super::key::EncodedKey;
 use super::probe::Probe;
 use super::query::Query;
 use super::returns::Returns;
+use super::run::Run;
 use crate::engine::{Binding, Context, Manager, Next, Put, ResultOptions, Want};
 use crate::error::Error;
 use crate::format::{Entry, KeyBuffer, KeyError, Labels, Views};
@@ -54,7 +55,7 @@ pub(super) async fn load<R, T: Debug + 'static, F: Future<Output = R>>(
     if let (Some(driver), Some(ttl)) = (rest.driver(), cache.own_ttl()) {
         driver.set_ttl(ttl);
     }
-    Call::run(call, rest, body, no_result_options, any_error).await
+    Run::new(call, rest, body::deferred(body), no_result_options, any_error).await
 }
 
 #[inline(always)]

@@ -27,6 +27,7 @@ mod probe;
 mod put;
 mod query;
 mod returns;
+mod run;
 mod site;
 mod tracking;
 mod typed;
@@ -57,6 +58,7 @@ pub(crate) mod expansion {
     pub use super::key::{EncodedKey, KeyPart, KeyView};
     pub use super::probe::{Probe, WithConstructor, traits};
     pub use super::returns::error;
+    pub use super::run::Run;
     pub use super::site::{Attribute, Site, checked_name};
     pub use super::typed_checks::Declared;
 }

@@ -104,7 +104,12 @@ impl Records {
         self: &Arc<Self>,
         wanted: I,
     ) -> impl Future<Output = ReadResults> + Send + use<'a, I> {
-        let add = |reads: &mut Reads| wanted.map(|(key, labels)| reads.add(key, labels)).collect();
+        let add = |reads: &mut Reads| {
+            let most = wanted.size_hint().1.unwrap_or_default();
+            reads.indices.reserve(most);
+            reads.keys.reserve(most);
+            wanted.map(|(key, labels)| reads.add(key, labels)).collect()
+        };
         let (indices, answered) = self.reads.submit(self, add);
         async { ReadResults { batch: answered.await, indices: SmallVec::into_iter(indices) } }
     }

@@ -55,7 +55,7 @@ impl Expansion<'_> {
             quote! {
                 #for_options
                 #for_stale_when
-                __cache::Call::run(#call as fn() -> _, #rest, move || async move { #body }, #options, #stale_when).await
+                __cache::Run::new(#call as fn() -> _, #rest, async move { #body }, #options, #stale_when).await
             }
         };
         let types = self.call();

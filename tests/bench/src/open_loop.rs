@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use cache_core::{CacheConfig, CacheManager, cacheable};
 use cached::ConcurrentCachedAsync;
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::{BoxFuture, join_all, try_join_all};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use redis::AsyncCommands;
@@ -46,7 +46,6 @@ pub async fn run(redis_port: u16) {
     let bare = leak(peers::bare(&url).await);
     for id in 0..KEYS {
         let value = product(plain, id).await;
-        product(near, id).await;
         let () = bare.clone().set(id, rmp_serde::to_vec_named(&value).unwrap()).await.unwrap();
         cached.async_cache_set(id, value).await.unwrap();
     }
@@ -65,6 +64,8 @@ pub async fn run(redis_port: u16) {
     let mut times = contenders.map(|_| Vec::new());
     for _ in 0..ROUNDS {
         for ((_, call), times) in contenders.iter().zip(&mut times) {
+            // Near copies lapse while the others have their turns.
+            join_all((0..KEYS).map(call)).await;
             times.extend(round(*call).await);
         }
     }
