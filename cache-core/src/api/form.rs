@@ -1,12 +1,16 @@
 //! How the type that a function returns holds the type that is cached.
 
-use std::any::TypeId;
+use std::any::{TypeId, type_name};
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::ptr;
 use std::sync::Arc;
 
 use super::access::{Access, CacheValue, Kind, LocalValue, SharedValue, copy, take};
 use crate::format::{Value, ValueType, Views};
+
+const HOLDS_MORE: &str = "this function returns a wrapper that holds more than its `Deref` target, and the \
+    rest would be lost; derive `Clone`, `Serialize` and `Deserialize` for the wrapper";
 
 /// `V` is cached as a `T`, in the way that `How` names.
 #[derive(Debug)]
@@ -95,17 +99,21 @@ impl<V: Deref<Target = T> + From<T>, T: CacheValue> Form<V, T, Wrapped> {
     #[inline]
     pub fn portable(self) -> Access<V> {
         const {
-            assert!(
-                // It is the target, or only a pointer to it.
-                size_of::<V>() == size_of::<T>()
-                    || size_of::<V>() == size_of::<usize>() && size_of::<T>() > size_of::<V>(),
-                "this function returns a wrapper that holds more than its `Deref` target, and the \
-                 rest would be lost; derive `Clone`, `Serialize` and `Deserialize` for the wrapper"
-            );
+            // It may be the target, or only a pointer to it.
+            let may_be_whole = size_of::<V>() == size_of::<T>()
+                || size_of::<V>() == size_of::<usize>() && size_of::<T>() > size_of::<V>();
+            assert!(may_be_whole, "{}", HOLDS_MORE);
         }
+        let share = |wrapper: V| -> Value {
+            // Only a value shows whether a wrapper of the right size points to its target.
+            let is_whole =
+                size_of::<V>() <= size_of::<usize>() || ptr::addr_eq(&wrapper, &*wrapper);
+            assert!(is_whole, "`{}`: {HOLDS_MORE}", type_name::<V>());
+            Arc::new(T::clone(&wrapper))
+        };
         let constructed =
             Constructed(|value| copy::<T>(value).into(), |value| take::<T>(value).into());
-        constructed.access(ValueType::portable::<T>)
+        Access { share, ..constructed.access(ValueType::portable::<T>) }
     }
 
     /// For a value that stays in the process. It is cached with its wrapper, which the views of

@@ -90,3 +90,31 @@ async fn another_type_of_that_name_is_cached_whole() {
     assert_eq!(node.cache("json").get::<Json<u8>>(&()).await.unwrap().unwrap().total, 2);
     assert_eq!(node.cache("json").get::<own::Json<u8>>(&()).await.unwrap().unwrap().0, 3);
 }
+
+#[tokio::test]
+#[should_panic = "holds more than its `Deref` target"]
+async fn a_wrapper_that_is_as_large_as_its_target_by_chance_is_refused() {
+    struct Page(Box<String>, [usize; 2]);
+
+    impl std::ops::Deref for Page {
+        type Target = String;
+
+        fn deref(&self) -> &String {
+            &self.0
+        }
+    }
+
+    impl From<String> for Page {
+        fn from(text: String) -> Self {
+            Self(text.into(), [0; 2])
+        }
+    }
+
+    #[cacheable(name = "pages")]
+    async fn page() -> Page {
+        Page(Box::default(), [3, 20])
+    }
+
+    let [node] = Fleet::in_process().nodes().await;
+    assert_eq!(node.scope(page()).await.1, [3, 20]);
+}
