@@ -1,6 +1,6 @@
 //! Compiles and runs the Rust examples in the README and the manual.
 //!
-//! `docs/testing.md` needs paused time, so the simulator crate runs it.
+//! `docs/testing.md` needs paused time, so the simulator crate runs it. `docs/tutorial.md` has a crate of its own.
 
 macro_rules! pages {
     ($($name:ident = $path:literal,)*) => {$(
@@ -14,9 +14,13 @@ pages! {
     answers = "docs/answers.md",
     architecture = "docs/architecture.md",
     attributes = "docs/attributes.md",
+    batches = "docs/batches.md",
     configuration = "docs/configuration.md",
     dependencies = "docs/dependencies.md",
+    evictions = "docs/evictions.md",
     guarantees = "docs/guarantees.md",
+    handles = "docs/handles.md",
+    lifetimes = "docs/lifetimes.md",
     observability = "docs/observability.md",
     operating = "docs/operating.md",
     overload = "docs/overload.md",

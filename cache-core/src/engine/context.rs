@@ -16,7 +16,7 @@ use crate::format::{Invalidation, Key};
 use crate::memory::Memory;
 
 static INSTALLED: OnceCell<Arc<Manager>> = OnceCell::new();
-static EMBEDDED: Lazy<Arc<Manager>> = Lazy::new(|| Manager::start(Layers::default(), None));
+static BUILT_IN: Lazy<Arc<Manager>> = Lazy::new(|| Manager::start(Layers::default(), None));
 
 tokio::task_local! {
     static CONTEXT: Context;
@@ -25,7 +25,7 @@ tokio::task_local! {
 /// The manager of calls that have no other.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Global {
-    Embedded,
+    BuiltIn,
     Installed,
 }
 
@@ -76,12 +76,12 @@ impl Surroundings {
 impl Global {
     #[inline]
     pub(crate) fn current() -> Self {
-        if INSTALLED.get().is_some() { Self::Installed } else { Self::Embedded }
+        if INSTALLED.get().is_some() { Self::Installed } else { Self::BuiltIn }
     }
 
     pub(crate) fn manager(self) -> &'static Arc<Manager> {
         match self {
-            Self::Embedded => &EMBEDDED,
+            Self::BuiltIn => &BUILT_IN,
             Self::Installed => INSTALLED.wait(),
         }
     }

@@ -33,7 +33,7 @@ async fn main() {
         )*};
     }
     sections! {
-        // These use the embedded manager, so they come before any that installs another.
+        // These use the built-in manager, so they come before any that installs another.
         "in-process" => in_process::hits(),
         "keys" => keys::hits(),
         "zipf" => in_process::zipf(),
