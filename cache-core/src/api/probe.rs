@@ -184,7 +184,18 @@ pub trait ArgumentIsData<T: ?Sized> {
     }
 }
 
-impl<T: Serialize + ?Sized> ArgumentIsData<T> for &Probe<T> {}
+impl<T: Serialize + ?Sized> ArgumentIsData<T> for &&Probe<T> {}
+
+/// Pools, clients and transactions cannot be compared, so what can is data too.
+pub trait ArgumentIsComparable<T: ?Sized> {
+    fn left_out_of_key(&self)
+    where
+        T: OutsideKey,
+    {
+    }
+}
+
+impl<T: PartialEq + ?Sized> ArgumentIsComparable<T> for &Probe<T> {}
 
 pub trait ArgumentIsResource {
     fn left_out_of_key(&self) {}
@@ -196,11 +207,12 @@ impl<T: ?Sized> ArgumentIsResource for Probe<T> {}
 pub mod traits {
     pub use super::super::key::{UnusableKeyPart as _, UsableKeyPart as _};
     pub use super::{
-        ArgumentClone as _, ArgumentIsData as _, ArgumentIsResource as _, FormOpaque as _,
-        FormOwned as _, FormShared as _, FormWrapped as _, HoldingAnyway as _, HoldingOk as _,
-        HoldingSend as _, IgnoresConstructor as _, KeyDebug as _, KeyHash as _, MeasureDeep as _,
-        MeasureResult as _, MeasureShallow as _, NoArgumentClone as _, NoKeyDebug as _,
-        NoKeyHash as _, NoValueDebug as _, NoValueEqual as _, NoValueHash as _, ReturnsOption as _,
+        ArgumentClone as _, ArgumentIsComparable as _, ArgumentIsData as _,
+        ArgumentIsResource as _, FormOpaque as _, FormOwned as _, FormShared as _,
+        FormWrapped as _, HoldingAnyway as _, HoldingOk as _, HoldingSend as _,
+        IgnoresConstructor as _, KeyDebug as _, KeyHash as _, MeasureDeep as _, MeasureResult as _,
+        MeasureShallow as _, NoArgumentClone as _, NoKeyDebug as _, NoKeyHash as _,
+        NoValueDebug as _, NoValueEqual as _, NoValueHash as _, ReturnsOption as _,
         ReturnsPlain as _, ReturnsResult as _, ReturnsResultOption as _, UsesConstructor as _,
         ValueDebug as _, ValueEqual as _, ValueHash as _,
     };

@@ -111,7 +111,7 @@ impl Expansion<'_> {
         });
         left_out
             .map(
-                |name| quote_spanned!(at(name)=> (&&__cache::Probe::of(&#name)).left_out_of_key();),
+                |name| quote_spanned!(at(name)=> (&&&__cache::Probe::of(&#name)).left_out_of_key();),
             )
             .collect()
     }

@@ -15,4 +15,14 @@ async fn titles(ids: &[u64], language: &str) -> HashMap<u64, String> {
     ids.iter().map(|&id| (id, language.to_owned())).collect()
 }
 
+#[derive(PartialEq)]
+enum Language {
+    English,
+}
+
+#[cacheable(name = "greetings", key = id)]
+async fn greeting(id: u64, language: Language) -> bool {
+    language == Language::English
+}
+
 fn main() {}

@@ -125,7 +125,7 @@ impl serde::Serialize for Fussy {
 }
 
 async fn a_load_that_stores_nothing_frees_the_entry_at_once(fleet: Fleet) {
-    #[cacheable(name = "products", key = id, unless = ending == Some(Ending::Vetoed))]
+    #[cacheable(name = "products", key = id, skip(ending), unless = ending == Some(Ending::Vetoed))]
     async fn load(db: Db, id: u64, ending: Option<Ending>) -> Result<Fussy, DbError> {
         db.read(id).await?;
         match ending {
