@@ -1,0 +1,3 @@
+//! The tutorial's service, with each later step in a module.
+
+include!(concat!(env!("OUT_DIR"), "/main.rs"));
