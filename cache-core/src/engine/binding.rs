@@ -131,10 +131,12 @@ impl Binding {
                 let is_plain_hit = self.reader.accepts(entry, key, request)
                     && (now < *check_after && entry.expiry.lifetimes.lifetime <= plain
                         || self.is_plain_hit(item, request.want, &mut due));
-                is_plain_hit.then(|| match item.bytes {
+                match item.bytes {
+                    _ if !is_plain_hit => return None,
                     ..LARGE_BYTES => hit(entry),
                     _ => large = Some(entry.clone()),
-                })
+                }
+                Some(())
             },
         );
         if found.is_none() {

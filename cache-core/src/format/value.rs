@@ -139,13 +139,14 @@ fn encode_checked<T: Serialize + DeserializeOwned + 'static>(
     }
     let blame = |otherwise| codec.cannot_hold(&survey).unwrap_or(otherwise);
     let copy = codec.decode::<T>(&bytes).map_err(blame)?;
-    match views {
+    // Printing a large text or buffer takes longer than all the rest, and would show no more than serde.
+    match views
+        .map(|views| Views { debug: views.debug.filter(|_| !hides_nothing::<T>()), ..*views })
+    {
         Some(_) if inspect::survey(&copy)?.digest != survey.digest => {
             Err(blame(ValueError::Unstable))
         }
-        Some(views) if !hides_nothing::<T>() && views.tell_apart(value, &copy) => {
-            Err(ValueError::Lossy)
-        }
+        Some(views) if views.tell_apart(value, &copy) => Err(ValueError::Lossy),
         _ => Ok(bytes),
     }
 }

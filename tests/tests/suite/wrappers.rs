@@ -94,7 +94,7 @@ async fn another_type_of_that_name_is_cached_whole() {
 #[tokio::test]
 #[should_panic = "holds more than its `Deref` target"]
 async fn a_wrapper_that_is_as_large_as_its_target_by_chance_is_refused() {
-    struct Page(Box<String>, [usize; 2]);
+    struct Page(std::rc::Rc<String>, [usize; 2]);
 
     impl std::ops::Deref for Page {
         type Target = String;
@@ -112,7 +112,7 @@ async fn a_wrapper_that_is_as_large_as_its_target_by_chance_is_refused() {
 
     #[cacheable(name = "pages")]
     async fn page() -> Page {
-        Page(Box::default(), [3, 20])
+        Page(Default::default(), [3, 20])
     }
 
     let [node] = Fleet::in_process().nodes().await;

@@ -13,10 +13,11 @@ use crate::format::limits::{KeyError, MAX_KEY_BYTES, WHOLE_KEY_BYTES};
 const REMEMBERED_BYTES: u64 = 16 << 20;
 
 /// The short text of the packed keys that are used most, as making it takes ten times as long as finding it.
-static SHORTENED: LazyLock<Cache<Box<[u8]>, Arc<str>, ByBytes, RandomState>> =
-    LazyLock::new(|| {
-        Cache::with(4096, REMEMBERED_BYTES, ByBytes, RandomState::default(), Default::default())
-    });
+static SHORTENED: LazyLock<ShortTexts> = LazyLock::new(|| {
+    Cache::with(4096, REMEMBERED_BYTES, ByBytes, RandomState::default(), Default::default())
+});
+
+type ShortTexts = Cache<Box<[u8]>, Arc<str>, ByBytes, RandomState>;
 
 #[derive(Clone)]
 struct ByBytes;
