@@ -59,7 +59,10 @@ pub async fn run() {
     println!(
         "  its last row was evicted {evicted:.2?} after its commit, and the feed caught up after {caught_up:.2?}"
     );
-    println!("  this process's peak memory: {memory} before, {} after", peak_memory());
+    // After other sections, the peak is theirs.
+    if std::env::args().skip(1).eq(["postgres"]) {
+        println!("  this process's peak memory: {memory} before, {} after", peak_memory());
+    }
 
     postgres.run("VACUUM pgbench_accounts");
     compare(
