@@ -1,6 +1,7 @@
 //! A cluster with a dead shard, a busy cache, moving slots and lagging replicas.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use cache_core::{CacheManager, cacheable};
 use cache_redis::{RedisCacheWriter, Server};
@@ -216,27 +217,22 @@ async fn a_busy_cache_spreads_evenly_in_one_pipeline_per_node() {
     let cluster = Cluster::without_replicas();
     let (node, db) = (node(&cluster).await, Db::default());
     loading_share(&node, 1000..1900).await;
-    for is_tagged in [false, true] {
+    for (is_tagged, stamps) in [(false, 1), (true, 3)] {
         cluster.nodes.iter().for_each(|shard| drop(shard.take_command_counts()));
-        let caller = async |first: u64| {
-            for id in (first..1900).step_by(9) {
-                if is_tagged {
-                    labelled(db.clone(), id).await
-                } else {
-                    product(db.clone(), id).await
-                }
-                .unwrap();
-            }
-        };
-        node.scope(futures_util::future::join_all((1000..1009).map(caller))).await;
-        let served = Vec::from_iter(
-            cluster
-                .nodes
-                .iter()
-                .map(|shard| shard.take_command_counts().into_values().sum::<u64>()),
-        );
-        let share = served.iter().sum::<u64>() as f64 / 3.0;
-        assert!(served.iter().all(|&count| count as f64 <= 1.25 * share), "{served:?}");
+        let began = Instant::now();
+        for id in 1000..1900 {
+            match is_tagged {
+                true => node.scope(labelled(db.clone(), id)).await.unwrap(),
+                false => node.scope(product(db.clone(), id)).await.unwrap(),
+            };
+        }
+        // A stamp is reused for 10 ms, so a slower machine reads it more often.
+        let periods = began.elapsed().as_millis() as u64 / 10 + 1;
+        let counts = Vec::from_iter(cluster.nodes.iter().map(Redis::take_command_counts));
+        let served =
+            |name: &'static str| counts.iter().map(move |counts| *counts.get(name).unwrap_or(&0));
+        assert!(served("hget").all(|entries| entries <= 375), "{counts:?}");
+        assert!(served("get").sum::<u64>() <= stamps * periods, "{counts:?} in {periods} periods");
     }
     assert_eq!(db.loads(), 0);
 
