@@ -21,7 +21,8 @@ pub async fn compare(title: &str, mut contenders: Vec<(&str, Trial<'_>)>) {
     // The first round warms up.
     for round in 0..=ROUNDS {
         for ((_, trial), times) in contenders.iter().zip(&mut times) {
-            times.extend(Some(trial().await).filter(|_| round > 0));
+            let time = trial().await;
+            times.extend((round > 0).then_some(time));
         }
     }
     times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
