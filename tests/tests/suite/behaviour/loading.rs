@@ -157,6 +157,8 @@ async fn callers_of_a_failing_loader_go_in_doubling_waves(fleet: Fleet) {
     for _ in 0..50 {
         calls.push(node.start(product(db.clone(), 1)).await);
     }
+    // A wave is drawn from those who have queued, and a caller first has to read the store.
+    node.waits(49).await;
     let mut begun = 0;
     for wave in [1, 2, 4, 8, 16, 19] {
         holds[wave - 1].reached().await;
@@ -178,6 +180,7 @@ async fn the_first_success_serves_all_who_remain(fleet: Fleet) {
     for _ in 0..50 {
         calls.push(node.start(product(db.clone(), 1)).await);
     }
+    node.waits(49).await;
     drop(first);
     third.reached().await;
     db.set_failing(false);
