@@ -150,7 +150,8 @@ async fn a_load_that_stores_nothing_frees_the_entry_at_once(fleet: Fleet) {
 }
 
 async fn callers_of_a_failing_loader_go_in_doubling_waves(fleet: Fleet) {
-    let ([node], db) = (fleet.nodes().await, Db::default());
+    // On a busy machine the held loads fail slowly, and the adaptive limit would cut a wave short.
+    let ([node], db) = (fleet.nodes_with(patient().max_loads(50)).await, Db::default());
     db.set_failing(true);
     let mut holds: Vec<_> = (0..50).map(|_| db.hold(1)).collect();
     let mut calls = Vec::new();
